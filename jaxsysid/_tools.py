@@ -1,0 +1,81 @@
+"""Small numerical and pytree helpers shared by every layer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Scalar = Float[Array, ""]
+
+
+def replace(module: T, **fields: Any) -> T:
+    """A copy of a module with some of its array or module fields changed."""
+    return eqx.tree_at(
+        lambda m: [getattr(m, name) for name in fields],
+        module,
+        list(fields.values()),
+        is_leaf=lambda leaf: leaf is None,
+    )
+
+
+def choose(condition: Bool[ArrayLike, ""], yes: T, no: T) -> T:
+    """`jnp.where` over whole pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def stack(trees: list[T]) -> T:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def take(tree: T, index: Any) -> T:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Use full matmul precision, where GPUs would round float32 to ten bits."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def epsilon() -> float:
+    """The rounding error of JAX's current default float."""
+    return float(jnp.finfo(jnp.result_type(float)).eps)
+
+
+def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The lower factor, with just enough added to the diagonal to outweigh rounding."""
+    n = len(matrix)
+    padded = matrix * (1 + 4 * n**0.5 * epsilon() * jnp.eye(n))
+    return jax.lax.linalg.cholesky(padded, symmetrize_input=False)
+
+
+def solve_positive(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:
+    return jax.scipy.linalg.cho_solve((cholesky(matrix), True), vector)
+
+
+def invert_lower(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    return solve_triangular(matrix, jnp.eye(len(matrix)), lower=True)
+
+
+def rms(x: Float[Array, "*batch time"], mask: Bool[Array, " time"]) -> Float[Array, "*batch"]:
+    """Root mean square where `mask` holds, safe from overflow in any units."""
+    x = jnp.where(mask, x, 0)
+    peak = jnp.max(jnp.abs(x), axis=-1, keepdims=True)
+    peak = jnp.where(peak > 0, peak, 1)
+    return peak[..., 0] * jnp.sqrt(jnp.sum((x / peak) ** 2, axis=-1) / mask.sum())

@@ -1,0 +1,203 @@
+"""The result of a fit, and the bands that follow from its draws."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.diagnostics import effective_sample_size
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsysid._tools import Scalar, is_traced, precise
+from jaxsysid.band import Band, checked_level
+from jaxsysid.data import Experiments, as_floats, as_past, as_signal, with_past
+from jaxsysid.models.cascade import Cascade
+from jaxsysid.models.fir import FIR
+from jaxsysid.models.static import Static
+from jaxsysid.status import FitError, Status
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
+
+
+class FrequencyResponse(NamedTuple):
+    frequency: Float[Array, " n"]  # in cycles per unit of time
+    magnitude: Band
+    phase: Band  # in radians, unwrapped
+
+
+class Estimate(eqx.Module):
+    """A fitted model with draws from its posterior. It is a pytree."""
+
+    model: Cascade
+    draws: Float[Array, "draws size"]  # each row can replace `model.coefficients`
+    status: Int[Array, ""]
+    iterations: Int[Array, ""]
+    cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
+    data: Experiments
+    method: str = eqx.field(static=True)
+    sampled: bool = eqx.field(static=True)  # else `model` is a mode, and the draws are Gaussian
+
+    @property
+    def ok(self) -> Bool[Array, ""]:
+        return self.status == Status.OK
+
+    @property
+    def effective_sample_size(self) -> Scalar:
+        """How many independent draws the chain is worth, for its worst coefficient."""
+        return _least_effective(self.draws)
+
+    def raise_if_failed(self) -> None:
+        """Raise `FitError` if the fit failed. Under a trace, look at `ok` instead."""
+        if is_traced(self.status):
+            return
+        if np.ndim(self.status):
+            raise ValueError(
+                "This holds a batch of estimates. Use it under jax.vmap, or take member i with "
+                "jax.tree.map(lambda x: x[i], estimate)."
+            )
+        if self.status != Status.OK:
+            raise FitError(Status(int(self.status)))
+
+    def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
+        """The free-run output for `u`, or with `noise`, the band for new measurements of it.
+
+        `past` is a number, an array of earlier inputs, or None: steady at `u[0]`.
+        """
+        self.raise_if_failed()
+        u, past = as_signal(u, "u"), as_past(past)
+        _require_finite(u=u, past=past)
+        band = _simulate(self._bare, u, past, checked_level(level))
+        return band.widened(self.model.noise.quantile((1 + level) / 2)) if noise else band
+
+    def impulse_response(self, block: int | None = None, level: float = 0.95) -> Band:
+        """Index k is lag k. A block that feeds another has unit norm."""
+        return _impulse_response(self._bare, self._find(FIR, block), checked_level(level))
+
+    def frequency_response(
+        self, frequency: Any = None, block: int | None = None, level: float = 0.95
+    ) -> FrequencyResponse:
+        """Of `impulse_response`, at frequencies in cycles per unit of time, up to `0.5 / dt`."""
+        index, dt = self._find(FIR, block), self.data[0].dt
+        if frequency is None:
+            frequency = np.geomspace(0.1 / (self.model.blocks[index].memory + 1), 0.5, 400) / dt
+        frequency = as_signal(frequency, "frequency")
+        _require_finite(frequency=frequency)
+        bands = _frequency_response(self._bare, index, frequency * dt, checked_level(level))
+        return FrequencyResponse(frequency, *bands)
+
+    def nonlinearity(self, w: Any, block: int | None = None, level: float = 0.95) -> Band:
+        """The static block at `w`: `impulse_response().value` applied to the input as logged."""
+        w = as_floats(w, "w")
+        _require_finite(w=w)
+        band = _nonlinearity(self._bare, self._find(Static, block), w.ravel(), checked_level(level))
+        return Band(*(part.reshape(w.shape) for part in band))
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the fit, the responses and the nonlinearity."""
+        from jaxsysid.plot import overview  # matplotlib is slow to import
+
+        self.raise_if_failed()
+        return overview(self)
+
+    def __str__(self) -> str:
+        from jaxsysid.summary import describe  # it sits above this module
+
+        return repr(self) if is_traced(self) else describe(self)
+
+    @property
+    def _bare(self) -> "_Posterior":
+        return _Posterior(self.model, self.draws, self.sampled)
+
+    def _find(self, kind: type, block: int | None) -> int:
+        self.raise_if_failed()
+        found = [i for i, candidate in enumerate(self.model.blocks) if isinstance(candidate, kind)]
+        if block in found or (block is None and len(found) == 1):
+            return found[0] if block is None else block
+        name = "linear" if kind is FIR else "static"
+        choices = f"pass block= one of {found}" if found else "there is none"
+        raise ValueError(f"Which {name} block of {self.model}? {choices.capitalize()}.")
+
+
+class _Posterior(eqx.Module):
+    """An estimate without its data, whose shapes would force needless compilations."""
+
+    model: Cascade
+    draws: Float[Array, "draws size"]
+    sampled: bool = eqx.field(static=True)
+
+    def each(self, quantity: Callable[[Cascade], Array]) -> Float[Array, "draws *shape"]:
+        return jax.vmap(lambda draw: quantity(self.model.with_coefficients(draw)))(self.draws)
+
+    def band(self, quantity: Callable[[Cascade], Array], level: float) -> Band:
+        draws = self.each(quantity)
+        if not self.sampled:
+            return Band.around(quantity(self.model), draws, level)
+        # Averaging differences keeps float32's precision on a large offset.
+        return Band.around(draws[0] + (draws - draws[0]).mean(axis=0), draws, level)
+
+    def taps(self, index: int) -> tuple[Array, Float[Array, "draws lags"]]:
+        value, draws = self.model.blocks[index].taps, self.each(lambda m: m.blocks[index].taps)  # type: ignore[attr-defined]
+        if index < len(self.model.blocks) - 1:
+            draws /= jnp.linalg.norm(draws, axis=1, keepdims=True)
+        return value, draws
+
+
+@jax.jit
+@precise
+def _simulate(posterior: _Posterior, u: Array, past: Array | None, level: float) -> Band:
+    memory, length = posterior.model.memory, min(len(u), SEGMENT)
+    padded = jnp.pad(with_past(u, past, memory), (0, -len(u) % length), mode="edge")
+
+    def segment(start: Array) -> Band:
+        window = jax.lax.dynamic_slice_in_dim(padded, start, memory + length)
+        lead = posterior.model.blocks[0].design(window)
+        return posterior.band(lambda model: model.outputs(lead)[-1], level)
+
+    band = jax.lax.map(segment, jnp.arange(0, len(u), length))
+    return Band(*(part.ravel()[: len(u)] for part in band))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _impulse_response(posterior: _Posterior, index: int, level: float) -> Band:
+    return Band.around(*posterior.taps(index), level)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+@precise
+def _frequency_response(
+    posterior: _Posterior, index: int, cycles: Array, level: float
+) -> tuple[Band, Band]:
+    taps, draws = posterior.taps(index)
+    waves = jnp.exp(-2j * jnp.pi * jnp.outer(jnp.arange(len(taps)), cycles))
+    value, draws = taps @ waves, draws @ waves
+    # Unwrap without the main delay, which can turn the phase by more than π between two points.
+    delay = 2 * jnp.pi * cycles * jnp.argmax(jnp.abs(taps))
+    phase = jnp.unwrap(jnp.angle(value * jnp.exp(1j * delay))) - delay
+    phases = phase + jnp.angle(draws * value.conj())
+    return Band.around(jnp.abs(value), jnp.abs(draws), level), Band.around(phase, phases, level)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+@precise
+def _nonlinearity(posterior: _Posterior, index: int, w: Array, level: float) -> Band:
+    return posterior.band(lambda model: model.blocks[index].apply(w), level)
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(d,n)->()")
+def _least_effective(draws: Array) -> Scalar:
+    standard = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+    return jnp.nanmin(effective_sample_size(standard[None]))
+
+
+def _require_finite(**arrays: Array | None) -> None:
+    for name, array in arrays.items():
+        if array is not None and not is_traced(array) and not np.isfinite(array).all():
+            row = np.flatnonzero(~np.isfinite(array))[0]
+            raise ValueError(f"{name} holds NaN or infinity, first at row {row}, counting from 0.")

@@ -1,0 +1,1 @@
+"""Ways to turn a model and a record into an estimate. None knows a particular structure."""

@@ -1,0 +1,86 @@
+"""The Gaussian posterior of a linearised model."""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsysid._tools import Scalar, cholesky, invert_lower
+from jaxsysid.methods.hyper import Matrix, Moment
+from jaxsysid.methods.problem import Linearisation
+from jaxsysid.models.cascade import Cascade, Vector
+from jaxsysid.models.priors import Rows
+
+
+class Laplace(eqx.Module):
+    """The posterior under a linearised likelihood, held exactly to the pins.
+
+    It is computed in whitened coordinates, where the prior is standard normal. They stay well
+    conditioned however small the prior makes some coefficients.
+    """
+
+    origin: Vector
+    whitened: Vector  # the origin in those coordinates
+    colourer: Matrix  # from them to the coefficients
+    normals: Float[Array, "pins size"]  # orthonormal directions that the pins forbid
+    pin_sizes: Float[Array, " pins"]  # the prior's standard deviation of each pinned quantity
+    root: Matrix  # the precision's Cholesky factor
+    axes: Matrix  # its inverse: a standard normal row times this has the posterior's spread
+    step: Vector  # from the origin to the mean
+
+    @classmethod
+    def of(cls, model: Cascade, line: Linearisation) -> Self:
+        """Combine a linearisation with the model's present priors and noise."""
+        whitened, colourer = model.whiten(line.origin), model.colourer()
+        pins = line.pins @ colourer  # orthogonal, since each belongs to its own block
+        pin_sizes = jnp.linalg.norm(pins, axis=1)
+        normals = pins / pin_sizes[:, None]
+        free = _project(normals, colourer)
+        sharpen = (line.std / model.noise.std) ** 2
+        root = cholesky(jnp.eye(model.size) + sharpen * (free.T @ (line.information @ free)))
+        axes = invert_lower(root)
+        slope = sharpen * line.gradient @ free - _project(normals, whitened)
+        return cls(line.origin, whitened, colourer, normals, pin_sizes, root, axes, (axes @ slope) @ axes)
+
+    def allowed(self, change: Rows) -> Rows:
+        """A whitened change, less the part that the pins forbid."""
+        return _project(self.normals, change)
+
+    def shift(self, change: Rows) -> Rows:
+        """The change of the coefficients for a whitened change."""
+        return self.allowed(change) @ self.colourer.T
+
+    @property
+    def mean(self) -> Vector:
+        return self.origin + self.shift(self.step)
+
+    def locate(self, model: Cascade) -> Vector:
+        """The standard normal vector that gives the model's coefficients."""
+        return (model.whiten(model.coefficients - self.origin) - self.step) @ self.root
+
+    @property
+    def covariance(self) -> Matrix:
+        """Of the whitened coefficients."""
+        axes = self.allowed(self.axes)
+        return axes.T @ axes
+
+    @property
+    def moment(self) -> Moment:
+        mean = self.whitened + self.allowed(self.step)
+        return Moment(self.colourer, self.covariance + jnp.outer(mean, mean))
+
+    @property
+    def freedom(self) -> Vector:
+        """How far the data, from 0 to 1, determine each whitened coefficient."""
+        return 1 - jnp.sum(self.axes**2, axis=0)
+
+    @property
+    def log_occam(self) -> Scalar:
+        """The log evidence, less the log likelihood, when the origin is the mode."""
+        sizes = jnp.concatenate([jnp.diag(self.root), self.pin_sizes])
+        return -self.whitened @ self.whitened / 2 - jnp.log(sizes).sum()
+
+
+def _project(normals: Float[Array, "pins size"], rows: Rows) -> Rows:
+    return rows - (rows @ normals.T) @ normals

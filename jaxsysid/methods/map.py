@@ -1,0 +1,56 @@
+"""The posterior's mode as a point estimate."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxsysid._tools import replace
+from jaxsysid.methods.laplace import Laplace
+from jaxsysid.methods.method import Method, Result
+from jaxsysid.methods.mode import Mode, find_mode
+from jaxsysid.methods.mstep import DECAYS
+from jaxsysid.models.cascade import Cascade
+from jaxsysid.record import Record
+
+DRAWS = 256
+
+
+class MAP(Method):
+    """The mode, at the hyperparameters of greatest evidence. It is deterministic.
+
+    Its bands are those of the Laplace approximation.
+    """
+
+    SAMPLES: ClassVar = False
+
+    def __init__(self, *, tuned: bool = True) -> None:
+        self.tuned = tuned
+
+    @classmethod
+    def as_published(cls) -> "MAP":
+        """W-MAP: the decay on the paper's grid that best predicts the last third of the data."""
+        return cls(tuned=False)
+
+    def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
+        if mode is None:
+            mode = _hold_out(model.with_plain_priors(), record)
+        laplace = Laplace.of(mode.model, mode.line)
+        normals = jax.random.normal(key, (DRAWS, model.size))
+        draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)
+        return Result(mode.model, draws, mode.steps, jnp.array(False))
+
+
+def _hold_out(model: Cascade, record: Record) -> Mode:
+    early = jnp.cumsum(record.observed) <= 2 * record.observed.sum() // 3
+    training = replace(record, observed=record.observed & early)
+
+    def late_error(decay: Array) -> Array:
+        fitted = find_mode(model.with_decay(decay), training, learn=False).model
+        errors = (record.y - fitted.apply(record.u)) / fitted.blocks[-1].output_units.spread
+        return jnp.sum(errors**2, where=record.observed & ~early)
+
+    decays = jnp.asarray(DECAYS)
+    best = decays[jnp.nanargmin(jax.lax.map(late_error, decays))]
+    return find_mode(model.with_decay(best), record, learn=False)

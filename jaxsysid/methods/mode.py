@@ -1,0 +1,112 @@
+"""The search for the posterior's mode, and for the hyperparameters of greatest evidence.
+
+This Gauss-Newton loop is written out because each step also moves the priors, the noise and the
+knots, which a general least-squares solver holds fixed.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from jaxsysid._tools import Scalar, choose, replace, stack, take
+from jaxsysid.methods.hyper import Hyper, curvature, newton_step, prior_q
+from jaxsysid.methods.laplace import Laplace
+from jaxsysid.methods.problem import Linearisation, Problem, with_noise
+from jaxsysid.methods.search import backtrack
+from jaxsysid.models.block import Signal
+from jaxsysid.models.cascade import Cascade, Vector
+from jaxsysid.record import Record
+
+import os
+E = lambda k, d: type(d)(os.environ.get(k, d))
+TRIAL_STEPS = E("TS",2)  # for each start
+FINAL_STEPS = 50  # at most, for the best of them
+TOLERANCE = E("TOL",0.3)  # nats: a gain well inside the statistical error
+
+
+class Mode(NamedTuple):
+    """The state of the search. `line` and `freedom` are from its last linearisation."""
+
+    model: Cascade
+    weight: Signal
+    line: Linearisation
+    freedom: Vector
+    evidence: Scalar
+    gain: Scalar  # in log evidence, from the last step
+    move: Hyper  # the hyperparameters' last change
+    damping: Hyper
+    steps: Int[Array, ""]
+
+
+def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
+    """Take a few steps from every start, and climb on from the best.
+
+    With `learn` off, the hyperparameters stay as they are given.
+    """
+    model = model.placed(record.u, record.y, record.observed)
+    problem = Problem.of(model, record)
+    starts = model.starts(problem.lead, record.y, record.observed)
+    if not learn:
+        starts = [start.with_hyper(model.hyper) for start in starts]
+    budgets = [TRIAL_STEPS] * len(starts) + [FINAL_STEPS]
+    if len(starts) > 1:
+        budgets[0] = jnp.where(model.blank, 0, TRIAL_STEPS)
+    stacked = stack(starts)
+
+    # One scan serves the trials and the final climb, so that the step is compiled once.
+    def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
+        final = k == len(starts)
+        state = choose(final, best, begin(problem, take(stacked, k)))
+        last = state.steps + jnp.array(budgets)[k]
+        state = jax.lax.while_loop(
+            lambda s: (s.steps < last) & (s.gain > TOLERANCE),
+            lambda s: step(problem, s, learn),
+            state,
+        )
+        return choose(final | (state.evidence > best.evidence), state, best), None
+
+    return jax.lax.scan(stage, begin(problem, starts[0]), jnp.arange(len(budgets)))[0]
+
+
+def begin(problem: Problem, model: Cascade) -> Mode:
+    line = Linearisation.flat(model, jnp.zeros((len(model.blocks) - 1, model.size)))
+    still, infinity = jnp.zeros_like(model.hyper), jnp.array(jnp.inf, float)
+    return Mode(
+        model, problem.weight, line, line.gradient, -infinity, infinity, still, still + 1, jnp.int32(0)
+    )
+
+
+def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
+    """Update the last block and the noise, then every coefficient and hyperparameter."""
+    problem = replace(problem, weight=state.weight)
+    model = problem.solve_last(state.model.settled(problem.lead, problem.record.observed))
+    problem = problem.reweighted(model)
+    errors = problem.errors(model) / model.blocks[-1].output_units.spread
+    model = with_noise(model, errors @ errors / jnp.maximum(problem.count - state.freedom.sum(), 1))
+
+    def cost(coefficients: Vector) -> Scalar:
+        white = model.whiten(coefficients)
+        return problem.energy(model.with_coefficients(coefficients)) + white @ white / 2
+
+    line = problem.linearise(model)
+    laplace = Laplace.of(model, line)
+    coefficients, gain = backtrack(cost, line.origin, laplace.shift(laplace.step))
+    evidence = problem.log_likelihood(model) + laplace.log_occam + gain
+    evidence -= model.restraint @ model.hyper**2 / 2
+
+    move, damping = state.move, state.damping
+    if learn:
+        # The evidence has the same gradient as EM's Q, but less curvature, so it moves faster.
+        gradient = jax.grad(prior_q)(model.hyper, model, laplace.moment)
+        known = jnp.eye(model.size) - laplace.covariance
+        bend = curvature(model, laplace.colourer, laplace.mean[None], known)
+        move = newton_step(gradient, bend, damping)
+        overshot = move * state.move < 0
+        damping = jnp.where(overshot, 2 * damping + jnp.diag(bend) / 4, jnp.maximum(damping / 2, 1))
+        gain += gradient @ move / 2
+    model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
+    return Mode(
+        model, problem.weight, line, laplace.freedom, evidence, gain, move, damping, state.steps + 1
+    )

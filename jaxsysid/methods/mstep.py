@@ -1,0 +1,90 @@
+"""SAEM's sufficient statistics (eq. 11), its Q function, and the M-step (Theorem 3)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsysid._tools import Scalar, epsilon, solve_positive
+from jaxsysid.methods.hyper import Matrix, Moment, curvature, newton_step, prior_q
+from jaxsysid.methods.problem import Problem, with_noise
+from jaxsysid.methods.search import backtrack
+from jaxsysid.models.cascade import Cascade
+
+DECAYS = np.linspace(0.4, 0.9, 20)  # the paper's grid for ρ
+Sample = Float[Array, "count size"]
+
+
+class Statistics(NamedTuple):
+    """What Q needs to know of the draws.
+
+    `gram` is that of the rows `[F; y]`, so it holds W, Fᵀy and ‖y‖². When the last block is
+    sampled with the rest there is no θ to maximise: F has no rows, and y becomes the errors.
+    """
+
+    moment: Moment
+    gram: Float[Array, "theta+1 theta+1"]
+
+    @classmethod
+    def of(cls, problem: Problem, model: Cascade, draws: Sample, colourer: Matrix, theta: bool) -> "Statistics":
+        """The averages over some draws, with S expressed through `colourer`."""
+
+        def gram(coefficients: Array) -> Array:
+            drawn = model.with_coefficients(coefficients)
+            if theta:
+                level = model.blocks[-1].output_units.level
+                rows = jnp.vstack([problem.last_rows(drawn), problem.weighted(level)])
+            else:
+                rows = problem.errors(drawn)[None]
+            rows /= model.blocks[-1].output_units.spread
+            return rows @ rows.T
+
+        white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
+        return cls(Moment(colourer, white @ white.T / len(draws)), jax.vmap(gram)(draws).mean(0))
+
+    def blend(self, new: "Statistics", rate: Scalar) -> "Statistics":
+        return jax.tree.map(lambda old, new: old + rate * (new - old), self, new)
+
+    def squares(self, model: Cascade) -> Scalar:
+        """The expected sum of squared errors, in the output's standard units."""
+        row = jnp.append(model.blocks[-1].coefficients[: len(self.gram) - 1], -1)
+        return row @ self.gram @ row
+
+
+def q_function(model: Cascade, statistics: Statistics, count: Scalar) -> Scalar:
+    """The expected log density of the data and the sampled coefficients, up to a constant."""
+    std = model.noise.std / model.blocks[-1].output_units.spread
+    likelihood = -statistics.squares(model) / (2 * std**2) - count * jnp.log(std)
+    return likelihood + prior_q(model.hyper, model, statistics.moment)
+
+
+def maximise_likelihood(model: Cascade, statistics: Statistics, count: Scalar) -> Cascade:
+    """θ, if it is not sampled, and the noise, in closed form."""
+    if len(statistics.gram) > 1:
+        last = model.blocks[-1]
+        whitener = last.prior.whitener(last.size)
+        # A trace of the prior fixes any coefficient that no sample touches.
+        normal = statistics.gram[:-1, :-1] + epsilon() ** 0.5 * whitener.T @ whitener
+        theta = solve_positive(normal, statistics.gram[-1, :-1])
+        model = model.with_block(-1, last.with_coefficients(theta))
+    return with_noise(model, statistics.squares(model) / count)
+
+
+def raise_priors(model: Cascade, statistics: Statistics, colourer: Matrix, draws: Sample) -> Cascade:
+    """One Newton step up Q for every hyperparameter, which converges as fast as a full M-step."""
+
+    def cost(hyper: Array) -> Scalar:
+        return -prior_q(hyper, model, statistics.moment)
+
+    bend = curvature(model, colourer, draws, jnp.eye(model.size))
+    step = newton_step(-jax.grad(cost)(model.hyper), bend)
+    return model.with_hyper(backtrack(cost, model.hyper, step)[0])
+
+
+def best_decay(model: Cascade, statistics: Statistics) -> Cascade:
+    """The paper's M-step for the kernel: a search of the grid, with nothing else changed."""
+    hypers = jax.vmap(lambda decay: model.with_decay(decay).hyper)(DECAYS)
+    scores = jax.vmap(prior_q, (0, None, None))(hypers, model, statistics.moment)
+    return model.with_hyper(hypers[jnp.nanargmax(scores)])

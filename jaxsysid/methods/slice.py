@@ -1,0 +1,102 @@
+"""Elliptical slice sampling, by blackjax's kernel."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax.mcmc.elliptical_slice import EllipSliceState, elliptical_proposal
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from jaxsysid._tools import Scalar
+from jaxsysid.methods.laplace import Laplace
+from jaxsysid.methods.problem import Problem
+from jaxsysid.models.cascade import Cascade, Vector
+
+Position = Float[Array, " n"]
+COLLAPSED = 1e-7  # radians
+
+
+class Move(NamedTuple):
+    cosine: Scalar  # of the accepted angle: near 1 when the ellipse fits the target badly
+    stuck: Bool[Array, ""]
+
+
+def slice_step(
+    key: PRNGKeyArray,
+    log_density: Callable[[Position], Scalar],
+    position: Position,
+    value: Scalar,
+    momentum: Position,
+) -> tuple[Position, Scalar, Move]:
+    """One step for the target `N(0, Σ) · exp(log_density)`, given a `momentum` from `N(0, Σ)`.
+
+    `value` is the log density at `position`. blackjax's loop has no cap and accepts NaN. Here it
+    sees NaN as −∞, densities relative to the present one, and two extra coordinates that trace
+    the angle, so that it always ends: once the bracket has collapsed, the chain stays put.
+    """
+    valid = jnp.isfinite(value)
+    reference = jnp.where(valid, value, 0)
+
+    def collapsed(extended: Position) -> Bool[Array, ""]:
+        return (extended[-2] > 0) & (jnp.abs(extended[-1]) < COLLAPSED)
+
+    def relative(extended: Position) -> Scalar:
+        change = log_density(extended[:-2]) - reference
+        return jnp.where(collapsed(extended), 0, jnp.where(jnp.isfinite(change), change, -jnp.inf))
+
+    towards = jnp.append(momentum, jnp.array([0.0, 1.0]))
+    kernel = elliptical_proposal(relative, lambda *_: towards, jnp.zeros(()))
+    start = jnp.append(position, jnp.array([1.0, 0.0]))
+    (end, change), _ = kernel(key, EllipSliceState(start, jnp.where(valid, 0.0, -jnp.inf)))
+    stuck = collapsed(end)
+    position = jnp.where(stuck, position, end[:-2])
+    return position, jnp.where(stuck, value, reference + change), Move(end[-2], stuck)
+
+
+class Draws(NamedTuple):
+    normal: Vector  # where the chain ended, in the ellipse's own coordinates
+    coefficients: Float[Array, "count size"]
+    moves: Move  # one for each draw
+
+
+def sample(
+    key: PRNGKeyArray,
+    problem: Problem,
+    model: Cascade,
+    ellipse: Laplace,
+    normal: Vector,
+    count: int,
+    skip: ArrayLike = 0,
+) -> Draws:
+    """Run a chain on the exact posterior from `normal`, leaving out the first `skip` of its steps.
+
+    The Gaussian `ellipse` plays the prior's part, and the rest of the posterior the likelihood's.
+    Whatever is linear in the position rides along with it, so a step has no matrix product.
+    """
+    n = model.size
+    centre = ellipse.mean
+    white_centre = ellipse.allowed(ellipse.whitened) + ellipse.step
+    first = model.parts[0]
+    first_centre = centre[first] @ problem.lead
+
+    def log_remainder(position: Position) -> Scalar:
+        normal, white, change, signal = jnp.split(position, [n, 2 * n, 3 * n])
+        energy = problem.energy(model.with_coefficients(centre + change), first_centre + signal)
+        return jnp.sum(normal**2 - white * (white + 2 * white_centre)) / 2 - energy
+
+    keys = jax.random.split(key, count + 1)
+    normals = jnp.vstack([normal, jax.random.normal(keys[0], (count, n))])
+    white = normals @ ellipse.axes
+    changes = ellipse.shift(white)
+    rows = jnp.hstack([normals, white, changes, changes[:, first] @ problem.lead])
+
+    def advance(i: Array, state: tuple) -> tuple:
+        position, value, kept = state
+        position, value, move = slice_step(keys[i + 1], log_remainder, position, value, rows[i + 1])
+        row = jnp.append(position[2 * n : 3 * n], jnp.array(move, float))
+        return position, value, kept.at[i].set(row)
+
+    start = rows[0], log_remainder(rows[0]), jnp.zeros((count, n + 2))
+    end, _, kept = jax.lax.fori_loop(skip, count, advance, start)
+    return Draws(end[:n], centre + kept[:, :n], Move(kept[:, n], kept[:, n + 1] > 0))

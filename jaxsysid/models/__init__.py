@@ -1,0 +1,1 @@
+"""Blocks, their priors and their composition."""

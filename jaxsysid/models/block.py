@@ -1,0 +1,167 @@
+"""What every block shares, and what it tells the methods about itself."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsysid._tools import Scalar, precise, replace, rms
+from jaxsysid.data import as_floats, as_past, as_signal, with_past
+from jaxsysid.models.priors import Prior
+
+Signal = Float[Array, " time"]
+Mask = Bool[Array, " time"]
+
+
+class Units(NamedTuple):
+    """A signal in the user's units is `level + spread · standardised`."""
+
+    level: Scalar
+    spread: Scalar
+
+    @classmethod
+    def of(cls, x: Signal, mask: Mask, centred: bool) -> "Units":
+        level = jnp.mean(x, where=mask) if centred else jnp.zeros(())
+        return cls(level, rms(x - level, mask))
+
+    def standardise(self, x: Array) -> Array:
+        return (x - self.level) / self.spread
+
+    def restore(self, x: Array) -> Array:
+        return self.level + self.spread * x
+
+
+class Misfit(NamedTuple):
+    """What a fit shows about one of its blocks, for judging whether the block is large enough."""
+
+    input: np.ndarray  # the block's input
+    residual: np.ndarray  # the model's errors, in standard deviations
+    pull: np.ndarray  # the log likelihood's gradient with respect to the block's output
+    information: np.ndarray  # what the data alone say about the coefficients, as a precision
+    freedom: float  # how many of the coefficients the data determine
+
+
+class System(eqx.Module):
+    """A map from an input record to an output record."""
+
+    @property
+    @abc.abstractmethod
+    def memory(self) -> int:
+        """How many samples back the output looks."""
+
+    @abc.abstractmethod
+    def apply(self, x: Float[Array, " memory+time"]) -> Signal:
+        """The output for an input that begins with `memory` past samples."""
+
+    @precise
+    def __call__(self, u: Any, past: Any = None) -> Signal:
+        """Simulate. `past` is a number, an array of earlier inputs, or None: steady at `u[0]`."""
+        return self.apply(with_past(as_signal(u, "u"), as_past(past), self.memory))
+
+
+class Block(System):
+    """One stage of a model, linear in its coefficients.
+
+    It works on standardised signals, between the units of its input and those of its output.
+    A block whose size is open has no coefficients until `fit` has chosen a size from `LADDER`.
+    """
+
+    coefficients: Float[Array, " size"]
+    prior: Prior
+    input_units: Units
+    output_units: Units
+
+    LADDER: ClassVar[tuple[int, ...]] = ()
+
+    def __init__(self, size: int, prior: Prior) -> None:
+        self.coefficients = as_floats(self.identity(size), "coefficients")
+        self.prior = prior
+        self.input_units = self.output_units = Units(as_floats(0, "level"), as_floats(1, "spread"))
+
+    @abc.abstractmethod
+    def evaluate(self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]) -> Signal:
+        """The standardised output for a standardised input."""
+
+    @abc.abstractmethod
+    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+        """This block with units that suit the input `x`, where `mask` holds."""
+
+    @property
+    def size(self) -> int:
+        return self.coefficients.shape[-1]
+
+    @property
+    def memory(self) -> int:
+        return 0
+
+    def identity(self, size: int) -> np.ndarray:
+        """The coefficients of a new block, which pass the standardised input through."""
+        return np.arange(size) == 0
+
+    @property
+    def rigid(self) -> bool:
+        """Whether shifting or rescaling its signals would change what this block can express."""
+        return False
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether it can express the same functions when its input changes sign."""
+        return True
+
+    def apply(self, x: Float[Array, " memory+time"]) -> Signal:
+        if not self.size:
+            raise ValueError(f"{type(self).__name__}() has no size yet: give it one, or fit it.")
+        standard = self.evaluate(self.coefficients, self.input_units.standardise(x))
+        return self.output_units.restore(standard)
+
+    def design(self, x: Float[Array, " memory+time"]) -> Float[Array, "size time"]:
+        """The standardised output's derivative with respect to the coefficients."""
+        standard = self.input_units.standardise(x)
+        return jax.vmap(self.evaluate, (0, None))(jnp.eye(self.size), standard)
+
+    def propagate(
+        self, x: Float[Array, " memory+time"], changes: Float[Array, "k memory+time"]
+    ) -> Float[Array, "k time"]:
+        """The output's response to small changes of the input."""
+        return jax.vmap(lambda change: jax.jvp(self.apply, (x,), (change,))[1])(changes)
+
+    def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
+        """The share of each output sample's variance that comes from marked input samples."""
+        return marked
+
+    def guesses(self, design: Float[Array, "size time"], y: Signal, mask: Mask) -> list[Array]:
+        """Coefficients to start from, found from this block's input and the model's output."""
+        return []
+
+    def normalised(self) -> Self:
+        """This block at the gain that a rigid block after it expects."""
+        return self
+
+    def conventional_units(self, signed: bool) -> Units:
+        """The output units in which to report this block when another follows it."""
+        return self.output_units
+
+    def resized(self, size: int) -> Self:
+        """The same kind of block with a size from its ladder."""
+        return self.with_coefficients(as_floats(self.identity(size), "coefficients"))
+
+    def first_size(self, samples: int) -> int:
+        """The size to try first, on a record of so many samples."""
+        raise NotImplementedError
+
+    def next_size(self, misfit: Misfit) -> int:
+        """The size that a fit calls for, which may be the present one or lie past the ladder."""
+        return self.size
+
+    def with_coefficients(self, coefficients: Float[Array, " size"]) -> Self:
+        return replace(self, coefficients=coefficients)
+
+
+def checked_size(size: Any, name: str, least: int, most: int) -> int:
+    if isinstance(size, bool) or not isinstance(size, int | np.integer) or not least <= size <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {size!r}.")
+    return int(size)

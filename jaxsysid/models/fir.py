@@ -1,0 +1,95 @@
+"""The linear block: a finite impulse response with a Gaussian-process prior."""
+
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsysid._tools import replace
+from jaxsysid.data import as_signal
+from jaxsysid.models import lags
+from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
+from jaxsysid.models.kernels import Adaptive, Kernel
+
+MOST_TAPS = 4096
+
+
+class FIR(Block):
+    """`n` taps at lags `delay` to `delay + n − 1`. With `n` open, `fit` chooses it."""
+
+    delay: int = eqx.field(static=True)
+
+    LADDER: ClassVar = (8, 16, 32, 64, 128, 256, 512, 1024, 2048)
+
+    def __init__(self, n: int | None = None, delay: int = 0, kernel: Kernel | None = None) -> None:
+        size = 0 if n is None else checked_size(n, "The number of taps", 1, MOST_TAPS)
+        if not isinstance(kernel, Kernel | None):
+            raise TypeError(f"kernel must be an instance such as kernels.TC(), not {kernel!r}.")
+        super().__init__(size, kernel or Adaptive())
+        self.delay = checked_size(delay, "delay", 0, 100_000)
+
+    @classmethod
+    def from_taps(cls, taps: Any, delay: int = 0) -> "FIR":
+        """A known filter, to simulate or to start a fit from."""
+        taps = as_signal(taps, "taps")
+        return cls(len(taps), delay).with_coefficients(taps)
+
+    @property
+    def taps(self) -> Float[Array, " memory+1"]:
+        """The impulse response in the user's units, from lag 0."""
+        gain = self.output_units.spread / self.input_units.spread
+        return jnp.pad(gain * self.coefficients, (self.delay, 0))
+
+    @property
+    def memory(self) -> int:
+        return max(self.delay + self.size - 1, 0)
+
+    def evaluate(self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]) -> Signal:
+        return jnp.convolve(x[: len(x) - self.delay], coefficients, mode="valid")
+
+    def design(self, x: Float[Array, " memory+time"]) -> Float[Array, "size time"]:
+        standard, length = self.input_units.standardise(x), len(x) - self.memory
+        window = lambda start: jax.lax.dynamic_slice_in_dim(standard, start, length)  # noqa: E731
+        return jax.vmap(window)(jnp.arange(self.size)[::-1])
+
+    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+        # Unobserved samples count too: they drive later outputs.
+        units = Units.of(x, jnp.ones_like(mask), centred)
+        spread = jnp.ones(()) if centred else units.spread
+        return replace(self, input_units=units, output_units=Units(jnp.zeros(()), spread))
+
+    def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
+        energy = self.coefficients**2
+        return self.evaluate(energy / energy.sum(), marked)
+
+    def guesses(self, design: Float[Array, "size time"], y: Signal, mask: Mask) -> list[Array]:
+        return lags.first_responses(design, y, mask)
+
+    def normalised(self) -> Self:
+        return self.with_coefficients(self.coefficients / jnp.linalg.norm(self.coefficients))
+
+    def conventional_units(self, signed: bool) -> Units:
+        """Units that make this block a plain convolution of unit norm, largest tap positive."""
+        c = self.coefficients
+        gain = 1 / jnp.linalg.norm(c)
+        if not signed:
+            gain *= jnp.sign(c[jnp.argmax(jnp.abs(c))])
+        return Units(gain * c.sum() * self.input_units.level, gain * self.input_units.spread)
+
+    def resized(self, size: int) -> Self:
+        if not self.size:
+            return super().resized(size)
+        return self.with_coefficients(np.pad(self.coefficients, (0, size - self.size)))
+
+    def first_size(self, samples: int) -> int:
+        return max([self.LADDER[0]] + [n for n in self.LADDER if n <= min(64, samples / 3)])
+
+    def next_size(self, misfit: Misfit) -> int:
+        return lags.length_needed(np.asarray(self.coefficients), self.delay, misfit)
+
+    def __str__(self) -> str:
+        delay = f", delay={self.delay}" if self.delay else ""
+        return f"FIR({self.size or 'open'}{delay})"

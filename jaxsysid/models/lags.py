@@ -1,0 +1,63 @@
+"""What correlations between lagged inputs and the output say about an impulse response."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsysid._tools import cholesky, invert_lower
+from jaxsysid.models.block import Mask, Misfit, Signal, Units
+from jaxsysid.scores import correlate
+
+
+def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> list[Array]:
+    """Unit-norm guesses at the response, which hold up behind an unknown nonlinearity.
+
+    The linear fit finds its odd part. The even part leaves that fit at zero, but shows as the
+    direction in which the input's variance changes most with the rank of `y`.
+    """
+    n, count = len(design), mask.sum()
+    design = jnp.where(mask, design - jnp.mean(design, axis=1, where=mask, keepdims=True), 0)
+    ordered = jnp.sort(jnp.where(mask, y, jnp.inf))
+    ranks = jnp.searchsorted(ordered, y) / count
+    ranks = ranks - jnp.mean(ranks, where=mask)
+    target = Units.of(y, mask, centred=True).standardise(y)
+    # The ridge falls mostly on late taps, as the prior's does.
+    envelope = jnp.exp(-5 * jnp.arange(n) / n)
+    gram = envelope[:, None] * (design @ design.T) * envelope
+    whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
+    linear = whiten @ (design @ target)
+    even = _dominant_direction(whiten @ ((design * ranks) @ design.T) @ whiten.T)
+    return [guess / jnp.linalg.norm(guess) for guess in (linear @ whiten, even @ whiten)]
+
+
+def _dominant_direction(matrix: Float[Array, "n n"]) -> Float[Array, " n"]:
+    """By power iteration, since `eigh` is slow in batches on a GPU."""
+
+    def iterate(_: int, vector: Array) -> Array:
+        vector = matrix @ vector
+        return vector / jnp.linalg.norm(vector)
+
+    return jax.lax.fori_loop(0, 30, iterate, matrix[jnp.argmax(jnp.sum(matrix**2, axis=1))])
+
+
+def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
+    """The number of taps, in doublings of the present number, that a fit's errors call for."""
+    n, samples = len(taps), len(misfit.residual)
+    x = misfit.input - misfit.input.mean()
+    pairs = [(x, misfit.pull), (x, misfit.residual), (x**2, misfit.residual)]
+    scores = np.max([_correlation_scores(*pair) for pair in pairs], axis=0)[delay + n : samples // 2]
+    if len(scores) and scores.max() > 5:
+        # The first of the strong lags, because a periodic input repeats them.
+        lag = n + np.argmax(scores > 0.8 * scores.max())
+        return n * 2 ** int(np.log2(lag / n) + 1)
+    tail = np.where(np.arange(n) >= n - max(n // 8, 1), taps, 0)
+    return 2 * n if tail @ misfit.information @ tail > 10 else n
+
+
+def _correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """Each lag's cross-correlation, in standard errors by Bartlett's formula."""
+    cause, near = cause[-len(effect) :], len(effect) // 20 + 1
+    products = correlate(cause, cause)[:near] * correlate(effect, effect)[:near]
+    variance = max(2 * products.sum() - products[0], products[0]) / len(effect)
+    return np.abs(correlate(effect, cause)) / np.sqrt(variance) if variance > 0 else 0 * effect

@@ -1,0 +1,164 @@
+"""Static nonlinearities, each a weighted sum of basis functions."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsysid._tools import choose, replace, rms
+from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
+from jaxsysid.models.priors import Ridge, Smooth
+
+MOST_FUNCTIONS = 512
+
+
+class Static(Block):
+    """A memoryless block. Unless it is rigid, the range of its input is mapped to [−1, 1]."""
+
+    MARGIN: ClassVar[float] = 1.0  # how many times the data's range that interval covers
+
+    def propagate(self, x: Signal, changes: Float[Array, "k time"]) -> Float[Array, "k time"]:
+        _, slope = jax.jvp(self.apply, (x,), (jnp.ones_like(x),))
+        # Without the barrier, XLA recomputes the slope for every row.
+        return jax.lax.optimization_barrier(slope) * changes
+
+    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+        if self.rigid:
+            return replace(self, input_units=Units(jnp.zeros(()), jnp.ones(())))
+        low, high = jnp.min(x, where=mask, initial=jnp.inf), jnp.max(x, where=mask, initial=-jnp.inf)
+        ends = self.input_units.standardise(jnp.stack([low, high])) * self.MARGIN
+        # Moving only when needed lets the search for the mode settle.
+        suits = jnp.all(jnp.abs(ends - jnp.array([-1, 1])) < 0.1)
+        fresh = Units((low + high) / 2, self.MARGIN * (high - low) / 2)
+        return replace(self, input_units=choose(suits, self.input_units, fresh))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}({self.size or 'open'})"
+
+
+class _Global(Static):
+    """Basis functions of very different sizes, so that each coefficient needs its own unit."""
+
+    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+        block = super().placed(x, mask, centred)
+        sizes = rms(block.design(x), mask)
+        return replace(block, prior=replace(block.prior, units=1 / jnp.where(sizes > 0, sizes, 1)))
+
+
+class Legendre(_Global):
+    """A polynomial of the given degree.
+
+    With `constant=False` it is the paper's basis, degrees 1 and up, and is evaluated on the
+    unit-norm response in the user's units.
+    """
+
+    constant: bool = eqx.field(static=True)
+
+    def __init__(self, degree: int, constant: bool = True) -> None:
+        size = checked_size(degree, "degree", 1, 30) + bool(constant)
+        self.constant = bool(constant)
+        super().__init__(size, Ridge(size))
+
+    def identity(self, size: int) -> np.ndarray:
+        return np.arange(size) == self.constant
+
+    @property
+    def rigid(self) -> bool:
+        return not self.constant
+
+    def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
+        terms = [jnp.ones_like(x), x]
+        for k in range(1, self.size - self.constant):
+            terms.append((2 * k + 1) / (k + 1) * x * terms[k] - k / (k + 1) * terms[k - 1])
+        return sum(coefficients[k] * term for k, term in enumerate(terms[-self.size :]))  # type: ignore[return-value]
+
+    def __str__(self) -> str:
+        return f"Legendre({self.size - self.constant}{'' if self.constant else ', constant=False'})"
+
+
+class Basis(_Global):
+    """The user's own functions of one number, such as `Basis([jnp.tanh, lambda w: w**2])`.
+
+    They are evaluated on the unit-norm response in the user's units, with nothing centred.
+    """
+
+    functions: tuple[Callable[[Array], Array], ...] = eqx.field(static=True)
+
+    def __init__(self, functions: Sequence[Callable[[Array], Array]]) -> None:
+        if not isinstance(functions, Sequence) or not all(map(callable, functions)):
+            raise TypeError("Basis takes a list of functions, each from a number to a number.")
+        size = checked_size(len(functions), "The number of functions", 1, MOST_FUNCTIONS)
+        super().__init__(size, Ridge(size))
+        self.functions = tuple(functions)
+
+    @property
+    def rigid(self) -> bool:
+        return True
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
+        columns = [jnp.asarray(jax.vmap(function)(x), x.dtype) for function in self.functions]
+        if any(column.shape != x.shape for column in columns):
+            raise ValueError("Each basis function must return one number.")
+        return coefficients @ jnp.stack(columns)
+
+
+class _BSpline(Static):
+    """Uniform B-splines over the data's range, continued as straight lines past it."""
+
+    # Row k holds the polynomial, constant first, that weighs the k-th coefficient of an interval.
+    PIECES: ClassVar[tuple[tuple[float, ...], ...]]
+    MARGIN: ClassVar = 1.3
+    LADDER: ClassVar = (8, 16, 32, 64, 128)
+
+    def __init__(self, n: int | None = None) -> None:
+        least = len(self.PIECES)
+        size = 0 if n is None else checked_size(n, "The number of coefficients", least, MOST_FUNCTIONS)
+        super().__init__(size, Smooth())
+
+    def identity(self, size: int) -> np.ndarray:
+        return (2 * np.arange(size) - size + 1) / (size - len(self.PIECES) + 1)
+
+    def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
+        order = len(self.PIECES)
+        intervals = self.size - order + 1
+        position = (x + 1) * intervals / 2
+        index = jnp.clip(jnp.floor(position).astype(jnp.int32), 0, intervals - 1)
+        offset = position - index
+        inside = jnp.where(offset < 0, 0, jnp.where(offset > 1, 1, offset))
+        value = slope = jnp.zeros_like(x)
+        windows = jnp.stack([coefficients[k : k + intervals] for k in range(order)])
+        for row in (np.transpose(self.PIECES) @ windows)[::-1]:  # Horner's rule
+            value, slope = value * inside + row.at[index].get(mode="promise_in_bounds"), slope * inside + value
+        return value + slope * (offset - inside)
+
+    def first_size(self, samples: int) -> int:
+        return max([self.LADDER[0]] + [n for n in self.LADDER if n <= min(32, samples / 4)])
+
+    def next_size(self, misfit: Misfit) -> int:
+        larger = [n for n in self.LADDER if n > self.size]
+        return larger[0] if larger and misfit.freedom > 0.45 * self.size else self.size
+
+
+class Spline(_BSpline):
+    """A cubic spline with `n` coefficients and a learned smoothness. With `n` open, `fit` chooses."""
+
+    PIECES: ClassVar = (
+        (1 / 6, -1 / 2, 1 / 2, -1 / 6),
+        (2 / 3, 0, -1, 1 / 2),
+        (1 / 6, 1 / 2, 1 / 2, -1 / 2),
+        (0, 0, 0, 1 / 6),
+    )
+
+
+class PiecewiseLinear(_BSpline):
+    """Straight lines between `n` evenly spaced points. With `n` open, `fit` chooses."""
+
+    PIECES: ClassVar = ((1, -1), (0, 1))
