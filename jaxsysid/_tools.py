@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -16,13 +15,10 @@ Scalar = Float[Array, ""]
 
 
 def replace(module: T, **fields: Any) -> T:
-    """A copy of a module with some of its array or module fields changed."""
-    return eqx.tree_at(
-        lambda m: [getattr(m, name) for name in fields],
-        module,
-        list(fields.values()),
-        is_leaf=lambda leaf: leaf is None,
-    )
+    """A copy of a module with some fields changed. `eqx.tree_at` would cost a tenth of a fit."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **fields)
+    return copy
 
 
 def choose(condition: Bool[ArrayLike, ""], yes: T, no: T) -> T:

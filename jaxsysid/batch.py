@@ -1,14 +1,15 @@
 """`fit_many`: one fit for each of many data sets."""
 
 import collections
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxsysid import sizes
 from jaxsysid._tools import take
@@ -21,6 +22,7 @@ from jaxsysid.models.cascade import Cascade
 from jaxsysid.status import Status
 
 CHUNK_ENTRIES = 200_000_000  # samples times coefficients in one vectorised call: about 8 GB
+IN_TURN = 32  # members in one call on a CPU, whatever the size of the batch
 
 
 class Estimates(Sequence[Estimate]):
@@ -67,41 +69,57 @@ def fit_many(
     if not isinstance(datasets, Sequence):
         raise TypeError("datasets must be a list, with one Data or list of Data for each system.")
     members = [as_experiments(data) for data in datasets]
-    if model.open_blocks or jax.default_backend() == "cpu":
-        fits = (fit_or_flag(model, m, method, jax.random.fold_in(key, i)) for i, m in enumerate(members))
+    if model.open_blocks:
+        keys = (jax.random.fold_in(key, i) for i in range(len(members)))
+        fits = (fit_or_flag(model, m, method, k) for m, k in zip(members, keys, strict=True))
         return Estimates([(estimate, None) for estimate in fits])
-    return fit_vectorised(model, members, method, key)
+    return fit_stacks(model, members, method, key, vectorise=jax.default_backend() != "cpu")
 
 
-def fit_vectorised(
-    model: Cascade, members: list[Experiments], method: Method, key: PRNGKeyArray
+def fit_stacks(
+    model: Cascade, members: list[Experiments], method: Method, key: PRNGKeyArray, vectorise: bool
 ) -> Estimates:
+    """Fit members of one shape in one compiled call: together if `vectorise`, else in turn."""
     found: dict[int, tuple[Estimate, int | None]] = {}
-    for indices, stacked in _chunks(model, members):
-        estimates = jax.device_get(_fit_stack(model, stacked, method, key, indices))
-        found |= {index: (estimates, row) for row, index in enumerate(indices.tolist())}
-    return Estimates([found[i] for i in range(len(members))])
-
-
-def _chunks(model: Cascade, members: list[Experiments]) -> Iterator[tuple[np.ndarray, Experiments]]:
-    """Stacks of members that share a shape. A group's stacks are equal, to compile only once."""
+    flat = [jax.tree.flatten(jax.device_get(member)) for member in members]
     groups = collections.defaultdict(list)
-    flat = [jax.tree.flatten(member) for member in members]
     for i, (leaves, structure) in enumerate(flat):
         groups[structure, tuple(leaf.shape for leaf in leaves)].append(i)
     for (structure, _), group in groups.items():
-        entries = sizes.entries(model, members[group[0]]) + 8 * model.size**2
-        count = min(len(group), -(-len(group) * entries // CHUNK_ENTRIES))
-        for indices in np.resize(group, (count, -(-len(group) // count))):
-            columns = zip(*(flat[i][0] for i in indices), strict=True)
-            yield indices, jax.tree.unflatten(structure, [np.stack(jax.device_get(c)) for c in columns])
+        size = _vector_size(model, members[group[0]], len(group)) if vectorise else IN_TURN
+        for start in range(0, len(group), size):
+            chunk = group[start : start + size]
+            padded = np.resize(chunk, size)  # so that every chunk has the same compiled shape
+            columns = zip(*(flat[i][0] for i in padded), strict=True)
+            stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
+            estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), vectorise)
+            estimates = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[: len(chunk)]), estimates)  # noqa: B023
+            found |= {index: (estimates, row) for row, index in enumerate(chunk)}
+    return Estimates([found[i] for i in range(len(members))])
 
 
-@jax.jit
+def _vector_size(model: Cascade, member: Experiments, count: int) -> int:
+    """The size of the fewest equal chunks that fit in memory."""
+    entries = sizes.entries(model, member) + 8 * model.size**2
+    return math.ceil(count / math.ceil(count * entries / CHUNK_ENTRIES))
+
+
+@functools.partial(jax.jit, static_argnames="vectorise")
 def _fit_stack(
-    model: Cascade, stacked: Experiments, method: Method, key: PRNGKeyArray, indices: np.ndarray
+    model: Cascade,
+    stacked: Experiments,
+    method: Method,
+    key: PRNGKeyArray,
+    indices: Int[ArrayLike, " rows"],
+    count: int,
+    vectorise: bool,
 ) -> Estimate:
-    def one(experiments: Experiments, index: jax.Array) -> Estimate:
+    def one(row: ArrayLike) -> Estimate:
+        experiments, index = take((stacked, indices), row)
         return fit_or_flag(model, experiments, method, jax.random.fold_in(key, index))
 
-    return jax.vmap(one)(stacked, indices)
+    rows = jnp.arange(len(indices))
+    if vectorise:
+        return jax.vmap(one)(rows)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, rows[0]))
+    return jax.lax.map(lambda row: jax.lax.cond(row < count, one, lambda _: nothing, row), rows)

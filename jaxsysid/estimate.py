@@ -11,7 +11,7 @@ import numpy as np
 from blackjax.diagnostics import effective_sample_size
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsysid._tools import Scalar, is_traced, precise
+from jaxsysid._tools import Scalar, epsilon, is_traced, precise
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import Experiments, as_floats, as_past, as_signal, with_past
 from jaxsysid.models.cascade import Cascade
@@ -35,7 +35,7 @@ class Estimate(eqx.Module):
     """A fitted model with draws from its posterior. It is a pytree."""
 
     model: Cascade
-    draws: Float[Array, "draws size"]  # each row can replace `model.coefficients`
+    draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
     status: Int[Array, ""]
     iterations: Int[Array, ""]
     cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
@@ -112,7 +112,7 @@ class Estimate(eqx.Module):
 
     @property
     def _bare(self) -> "_Posterior":
-        return _Posterior(self.model, self.draws, self.sampled)
+        return _Posterior(self.model, self.draws.reshape(-1, self.model.size), self.sampled)
 
     def _find(self, kind: type, block: int | None) -> int:
         self.raise_if_failed()
@@ -190,10 +190,13 @@ def _nonlinearity(posterior: _Posterior, index: int, w: Array, level: float) -> 
 
 
 @jax.jit
-@functools.partial(jnp.vectorize, signature="(d,n)->()")
+@functools.partial(jnp.vectorize, signature="(chains,draws,size)->()")
 def _least_effective(draws: Array) -> Scalar:
-    standard = (draws - draws.mean(axis=0)) / draws.std(axis=0)
-    return jnp.nanmin(effective_sample_size(standard[None]))
+    changes = draws - draws[0, 0]
+    spread = jnp.abs(changes).max(axis=(0, 1))
+    sampled = spread > 100 * epsilon() * jnp.abs(draws[0, 0])  # some are pinned or maximised
+    sizes = effective_sample_size(changes / jnp.where(sampled, spread, 1))
+    return jnp.min(sizes, where=sampled, initial=draws[..., 0].size)
 
 
 def _require_finite(**arrays: Array | None) -> None:

@@ -61,7 +61,7 @@ def _moves(prior: Prior, colourer: Array, point: Array) -> Float[Array, "k n"]:
     return jax.jacfwd(precision_times_point)(prior.hyper).T @ colourer
 
 
-def newton_step(gradient: Hyper, curvature: Float[Array, "k k"], damping: Hyper | float = 1.0) -> Hyper:
+def newton_step(gradient: Hyper, curvature: Float[Array, "k k"]) -> Hyper:
     """A damped step, shortened so that no hyperparameter moves by more than one."""
-    step = solve_positive(curvature + damping * jnp.eye(len(gradient)), gradient)
+    step = solve_positive(curvature + jnp.eye(len(gradient)), gradient)
     return jnp.nan_to_num(step / jnp.maximum(1, jnp.abs(step).max()))

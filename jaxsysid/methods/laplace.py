@@ -55,9 +55,9 @@ class Laplace(eqx.Module):
     def mean(self) -> Vector:
         return self.origin + self.shift(self.step)
 
-    def locate(self, model: Cascade) -> Vector:
-        """The standard normal vector that gives the model's coefficients."""
-        return (model.whiten(model.coefficients - self.origin) - self.step) @ self.root
+    def locate(self, model: Cascade, coefficients: Rows) -> Rows:
+        """The standard normal rows that give these coefficients."""
+        return (model.whiten(coefficients - self.origin) - self.step) @ self.root
 
     @property
     def covariance(self) -> Matrix:

@@ -37,7 +37,7 @@ class MAP(Method):
         if mode is None:
             mode = _hold_out(model.with_plain_priors(), record)
         laplace = Laplace.of(mode.model, mode.line)
-        normals = jax.random.normal(key, (DRAWS, model.size))
+        normals = jax.random.normal(key, (1, DRAWS, model.size))
         draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)
         return Result(mode.model, draws, mode.steps, jnp.array(False))
 

@@ -13,7 +13,7 @@ from jaxsysid.record import Record
 
 class Result(NamedTuple):
     model: Cascade
-    draws: Float[Array, "draws size"]
+    draws: Float[Array, "chains draws size"]
     iterations: Int[Array, ""]
     stuck: Bool[Array, ""]
 

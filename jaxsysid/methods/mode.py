@@ -36,7 +36,7 @@ class Mode(NamedTuple):
     evidence: Scalar
     gain: Scalar  # in log evidence, from the last step
     move: Hyper  # the hyperparameters' last change
-    damping: Hyper
+    pace: Scalar  # the share of their Newton step that they take
     steps: Int[Array, ""]
 
 
@@ -74,7 +74,7 @@ def begin(problem: Problem, model: Cascade) -> Mode:
     line = Linearisation.flat(model, jnp.zeros((len(model.blocks) - 1, model.size)))
     still, infinity = jnp.zeros_like(model.hyper), jnp.array(jnp.inf, float)
     return Mode(
-        model, problem.weight, line, line.gradient, -infinity, infinity, still, still + 1, jnp.int32(0)
+        model, problem.weight, line, line.gradient, -infinity, infinity, still, jnp.ones(()), jnp.int32(0)
     )
 
 
@@ -96,17 +96,17 @@ def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
     evidence = problem.log_likelihood(model) + laplace.log_occam + gain
     evidence -= model.restraint @ model.hyper**2 / 2
 
-    move, damping = state.move, state.damping
+    move, pace = state.move, state.pace
     if learn:
         # The evidence has the same gradient as EM's Q, but less curvature, so it moves faster.
         gradient = jax.grad(prior_q)(model.hyper, model, laplace.moment)
         known = jnp.eye(model.size) - laplace.covariance
         bend = curvature(model, laplace.colourer, laplace.mean[None], known)
-        move = newton_step(gradient, bend, damping)
-        overshot = move * state.move < 0
-        damping = jnp.where(overshot, 2 * damping + jnp.diag(bend) / 4, jnp.maximum(damping / 2, 1))
+        overshot = gradient @ state.move < 0
+        pace = jnp.where(overshot, 0.6 * pace, jnp.minimum(1.5 * pace, 1))
+        move = pace * newton_step(gradient, bend)
         gain += gradient @ move / 2
     model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
     return Mode(
-        model, problem.weight, line, laplace.freedom, evidence, gain, move, damping, state.steps + 1
+        model, problem.weight, line, laplace.freedom, evidence, gain, move, pace, state.steps + 1
     )

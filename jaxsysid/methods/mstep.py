@@ -31,7 +31,7 @@ class Statistics(NamedTuple):
     def of(cls, problem: Problem, model: Cascade, draws: Sample, colourer: Matrix, theta: bool) -> "Statistics":
         """The averages over some draws, with S expressed through `colourer`."""
 
-        def gram(coefficients: Array) -> Array:
+        def regression(coefficients: Array) -> Array:
             drawn = model.with_coefficients(coefficients)
             if theta:
                 level = model.blocks[-1].output_units.level
@@ -39,10 +39,12 @@ class Statistics(NamedTuple):
             else:
                 rows = problem.errors(drawn)[None]
             rows /= model.blocks[-1].output_units.spread
-            return rows @ rows.T
+            return rows
 
         white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
-        return cls(Moment(colourer, white @ white.T / len(draws)), jax.vmap(gram)(draws).mean(0))
+        rows = jax.vmap(regression, out_axes=1)(draws)
+        rows = rows.reshape(len(rows), -1)
+        return cls(Moment(colourer, white @ white.T / len(draws)), rows @ rows.T / len(draws))
 
     def blend(self, new: "Statistics", rate: Scalar) -> "Statistics":
         return jax.tree.map(lambda old, new: old + rate * (new - old), self, new)

@@ -56,8 +56,7 @@ class Problem(eqx.Module):
         `first` is the first block's standardised output, if the caller has it already.
         """
         outputs = model.outputs(self.lead) if first is None else model.signals(first)
-        terms = model.noise.energy(self.weighted(outputs[-1]))
-        return jnp.sum(jnp.where(self.record.observed, terms, 0))
+        return model.noise.energy(self.weighted(outputs[-1])) @ self.record.observed.astype(float)
 
     def log_likelihood(self, model: Cascade) -> Scalar:
         """Of the output in its standard units, so that it does not depend on the user's."""

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
@@ -16,23 +16,29 @@ from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import Method, Result
 from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.problem import Linearisation, Problem
-from jaxsysid.methods.slice import sample
+from jaxsysid.methods.slice import Run, sample
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
 import os
 MOST_THINNING = int(os.environ.get("THIN",8))
+TAU=float(os.environ.get("TAU",3))
 
 
 class State(NamedTuple):
-    model: Cascade  # the present hyperparameters, with the chain's position as its coefficients
+    model: Cascade  # with the present hyperparameters and noise
     problem: Problem
-    line: Linearisation  # makes the ellipse, along with the model's priors
+    line: Linearisation
+    ellipse: Laplace  # from that linearisation and the present priors
+    normals: Float[Array, "chains size"]  # the chains' positions, in the ellipse's coordinates
     statistics: mstep.Statistics
     iteration: Int[Array, ""]
     change: Scalar  # of the parameters in the last iteration, relative to their size
-    cosine: Scalar  # the mean over all steps, which is about the draws' autocorrelation
+    cosine: Scalar  # of the angles accepted so far: about the draws' autocorrelation
+    draws: Float[Array, "draws chains size"]
+    steps: Int[Array, ""]  # taken for the final draws
+    stuck: Scalar  # how many of those did not move
 
 
 class SAEM(Method):
@@ -48,6 +54,7 @@ class SAEM(Method):
 
     iterations: int = eqx.field(static=True)
     samples: int = eqx.field(static=True)
+    chains: int = eqx.field(static=True)
     draws: int = eqx.field(static=True)
     burn_in: tuple[int, int] = eqx.field(static=True)
     exponent: Scalar
@@ -58,17 +65,19 @@ class SAEM(Method):
     def __init__(
         self,
         *,
-        iterations: int = 3,
-        samples: int = 16,
-        draws: int = 256,
-        burn_in: tuple[int, int] = (8, 0),
+        iterations: int = 2,
+        samples: int = 8,
+        chains: int = 4,
+        draws: int = 64,
+        burn_in: tuple[int, int] = (4, 0),
         exponent: ArrayLike = 0.6,
         tolerance: ArrayLike = 0.0,
         tuned: bool = True,
     ) -> None:
         self.iterations = checked_size(iterations, "iterations", 0, 100_000)
         self.samples = checked_size(samples, "samples", 1, 10_000)
-        self.draws = checked_size(draws, "draws", 8, 1_000_000)
+        self.chains = checked_size(chains, "chains", 1, 1024)
+        self.draws = checked_size(draws, "draws", 8, 100_000)
         first, final = (checked_size(steps, "burn_in", 0, 10_000) for steps in burn_in)
         self.burn_in = (first, final)
         self.exponent = as_floats(exponent, "exponent")
@@ -81,6 +90,7 @@ class SAEM(Method):
         return cls(
             iterations=200,
             samples=samples,
+            chains=1,
             draws=3000,
             burn_in=(10, 100),
             exponent=exponent,
@@ -97,74 +107,98 @@ class SAEM(Method):
     @precise
     def step(self, key: PRNGKeyArray, state: State) -> State:
         """One iteration: sample, update the statistics, and maximise."""
-        model, problem, k = state.model, state.problem, state.iteration + 1
-        ellipse, burn = self._ellipse(state), self.burn_in[0]
-        run = sample(
-            key, problem, model, ellipse, ellipse.locate(model), burn + self.samples, burn * (k > 1)
-        )
-        draws = run.coefficients[burn:]
-        fresh = mstep.Statistics.of(
-            problem, model, draws, state.statistics.moment.colourer, theta=not self.tuned
-        )
-        statistics = state.statistics.blend(fresh, k.astype(float) ** -self.exponent)
-        new = mstep.maximise_likelihood(model.with_coefficients(draws[-1]), statistics, problem.count)
-        if self.tuned:
-            new = mstep.raise_priors(new, statistics, ellipse.colourer, draws[::4])
-        else:
-            new = mstep.best_decay(new, statistics)
-        before, after = self._parameters(model), self._parameters(new)
-        change = jnp.linalg.norm(after - before) / jnp.linalg.norm(before)
-        cosine = state.cosine + (run.moves.cosine[burn:].mean() - state.cosine) / k
-        return State(new, problem, state.line, statistics, k, change, cosine)
-
-    @precise
-    def finish(self, key: PRNGKeyArray, state: State) -> Result:
-        """The final draws, with the hyperparameters and the ellipse frozen."""
-        ellipse, count, thinning = self._ellipse(state), 2 * self.samples, jnp.int32(1)
-        if self.tuned:
-            steps_per_draw = (1 + state.cosine) / (1 - state.cosine) / float(os.environ.get("TAU",3))
-            thinning = jnp.clip(jnp.round(steps_per_draw).astype(jnp.int32), 1, MOST_THINNING)
-
-        def advance(i: Array, carry: tuple) -> tuple:
-            normal, draws, stuck = carry
-            run = sample(jax.random.fold_in(key, i), state.problem, state.model, ellipse, normal, count)
-            steps = i * count + jnp.arange(count) - self.burn_in[1]
-            rows = jnp.where((steps >= 0) & (steps % thinning == 0), steps // thinning, self.draws)
-            draws = draws.at[rows].set(run.coefficients, mode="drop")
-            return run.normal, draws, stuck + run.moves.stuck.mean(dtype=float)
-
-        rounds = -(-(self.burn_in[1] + self.draws * thinning) // count)
-        start = ellipse.locate(state.model), jnp.zeros((self.draws, state.model.size)), 0.0
-        _, draws, stuck = jax.lax.fori_loop(0, rounds, advance, start)
-        model = state.model.with_coefficients(draws.mean(axis=0))
-        return Result(model, draws, state.iteration, stuck > rounds / 2)
+        return self._learn(state, self._sample(key, state, learning=True))
 
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
-        learn_key, draw_key = jax.random.split(key)
-        state = jax.lax.while_loop(
-            lambda state: (state.iteration < self.iterations) & (state.change >= self.tolerance),
-            lambda state: self.step(jax.random.fold_in(learn_key, state.iteration), state),
-            self._start(model, record, mode),
-        )
-        return self.finish(draw_key, state)
+        # Learning and the final draws share one loop, so that the sampler is compiled once.
+        def phase(state: State, learning: Bool[Array, ""]) -> tuple[State, None]:
+            def unfinished(state: State) -> Bool[Array, ""]:
+                learn = (state.iteration < self.iterations) & (state.change >= self.tolerance)
+                draw = state.steps < self.burn_in[1] + self.draws * self._thinning(state)
+                return jnp.where(learning, learn, draw)
+
+            def advance(state: State) -> State:
+                round_key = jax.random.fold_in(key, state.iteration + state.steps)
+                run = self._sample(round_key, state, learning)
+                return jax.lax.cond(
+                    learning, lambda: self._learn(state, run), lambda: self._collect(state, run)
+                )
+
+            return jax.lax.while_loop(unfinished, advance, state), None
+
+        start = self._start(model, record, mode)
+        state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
+        model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
+        return Result(model, state.draws.swapaxes(0, 1), state.iteration, state.stuck > state.steps / 2)
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:
             model, problem = _published_start(model, record)
-            last = model.whiten(jnp.eye(model.size)).T[model.parts[-1]]
-            line = Linearisation.flat(model, pins=last)
+            # The prior is the Laplace fit to a likelihood that says nothing, with θ pinned.
+            line = Linearisation.flat(model, pins=model.whiten(jnp.eye(model.size)).T[model.parts[-1]])
         else:
             model, line = mode.model, mode.line
             problem = replace(Problem.of(model, record), weight=mode.weight)
-        rows = 1 if self.tuned else model.blocks[-1].size + 1
-        moment = Moment(model.colourer(), jnp.zeros_like(line.information))
-        statistics = mstep.Statistics(moment, jnp.zeros((rows, rows)))
-        return State(model, problem, line, statistics, jnp.int32(0), jnp.array(jnp.inf, float), jnp.zeros(()))
+        ellipse, rows = Laplace.of(model, line), 1 if self.tuned else model.blocks[-1].size + 1
+        moment = Moment(ellipse.colourer, jnp.zeros_like(ellipse.colourer))
+        return State(
+            model=model,
+            problem=problem,
+            line=line,
+            ellipse=ellipse,
+            normals=jnp.zeros((self.chains, model.size)),
+            statistics=mstep.Statistics(moment, jnp.zeros((rows, rows))),
+            iteration=jnp.int32(0),
+            change=jnp.array(jnp.inf, float),
+            cosine=jnp.zeros(()),
+            draws=jnp.zeros((self.draws, self.chains, model.size)),
+            steps=jnp.int32(0),
+            stuck=jnp.zeros(()),
+        )
 
-    def _ellipse(self, state: State) -> Laplace:
-        """The Laplace fit. The paper's prior is the case of no information, and θ pinned."""
-        line = state.line if self.tuned else state.line._replace(origin=state.model.coefficients)
-        return Laplace.of(state.model, line)
+    def _sample(self, key: PRNGKeyArray, state: State, learning: ArrayLike) -> Run:
+        burn = self.burn_in[0]
+        skip = jnp.where(learning & (state.iteration > 0), burn, 0)
+        return sample(key, state.problem, state.model, state.ellipse, state.normals, burn + self.samples, skip)
+
+    def _learn(self, state: State, run: Run) -> State:
+        model, problem, k, burn = state.model, state.problem, state.iteration + 1, self.burn_in[0]
+        draws, colourer = run.draws[burn:].reshape(-1, model.size), state.statistics.moment.colourer
+        fresh = mstep.Statistics.of(problem, model, draws, colourer, theta=not self.tuned)
+        statistics = state.statistics.blend(fresh, k.astype(float) ** -self.exponent)
+        new, line = mstep.maximise_likelihood(model, statistics, problem.count), state.line
+        if self.tuned:
+            new = mstep.raise_priors(new, statistics, state.ellipse.colourer, run.draws[-1])
+        else:
+            new, line = mstep.best_decay(new, statistics), line._replace(origin=new.coefficients)
+        ellipse = Laplace.of(new, line)
+        before, after = self._parameters(model), self._parameters(new)
+        return state._replace(
+            model=new,
+            line=line,
+            ellipse=ellipse,
+            normals=ellipse.locate(new, run.draws[-1]),
+            statistics=statistics,
+            iteration=k,
+            change=jnp.linalg.norm(after - before) / jnp.linalg.norm(before),
+            cosine=state.cosine + (run.moves.cosine[burn:].mean() - state.cosine) / k,
+        )
+
+    def _collect(self, state: State, run: Run) -> State:
+        steps = state.steps + jnp.arange(len(run.draws)) - self.burn_in[1]
+        rows, skipped = jnp.divmod(steps, self._thinning(state))
+        rows = jnp.where((steps >= 0) & (skipped == 0), rows, self.draws)
+        return state._replace(
+            normals=run.normals,
+            draws=state.draws.at[rows].set(run.draws, mode="drop"),
+            steps=state.steps + len(run.draws),
+            stuck=state.stuck + run.moves.stuck.sum(dtype=float) / self.chains,
+        )
+
+    def _thinning(self, state: State) -> Int[Array, ""]:
+        correlation_time = (1 + state.cosine) / (1 - state.cosine)
+        most = MOST_THINNING if self.tuned else 1
+        return jnp.clip(jnp.round(correlation_time / TAU), 1, most).astype(jnp.int32)
 
     def _parameters(self, model: Cascade) -> Array:
         """What the stopping rule watches. The paper's is in the user's units."""

@@ -54,9 +54,9 @@ def slice_step(
     return position, jnp.where(stuck, value, reference + change), Move(end[-2], stuck)
 
 
-class Draws(NamedTuple):
-    normal: Vector  # where the chain ended, in the ellipse's own coordinates
-    coefficients: Float[Array, "count size"]
+class Run(NamedTuple):
+    normals: Float[Array, "chains size"]  # where the chains ended, in the ellipse's coordinates
+    draws: Float[Array, "steps chains size"]
     moves: Move  # one for each draw
 
 
@@ -65,38 +65,39 @@ def sample(
     problem: Problem,
     model: Cascade,
     ellipse: Laplace,
-    normal: Vector,
-    count: int,
+    normals: Float[Array, "chains size"],
+    steps: int,
     skip: ArrayLike = 0,
-) -> Draws:
-    """Run a chain on the exact posterior from `normal`, leaving out the first `skip` of its steps.
+) -> Run:
+    """Run chains on the exact posterior from `normals`, leaving out the first `skip` steps.
 
     The Gaussian `ellipse` plays the prior's part, and the rest of the posterior the likelihood's.
     Whatever is linear in the position rides along with it, so a step has no matrix product.
     """
-    n = model.size
+    (chains, n), first = normals.shape, model.parts[0]
     centre = ellipse.mean
     white_centre = ellipse.allowed(ellipse.whitened) + ellipse.step
-    first = model.parts[0]
     first_centre = centre[first] @ problem.lead
 
     def log_remainder(position: Position) -> Scalar:
         normal, white, change, signal = jnp.split(position, [n, 2 * n, 3 * n])
         energy = problem.energy(model.with_coefficients(centre + change), first_centre + signal)
-        return jnp.sum(normal**2 - white * (white + 2 * white_centre)) / 2 - energy
+        return (normal**2 - white * (white + 2 * white_centre)) @ jnp.full(n, 0.5) - energy
 
-    keys = jax.random.split(key, count + 1)
-    normals = jnp.vstack([normal, jax.random.normal(keys[0], (count, n))])
+    keys = jax.random.split(key, (steps + 1, chains))
+    normals = jnp.vstack([normals, jax.random.normal(keys[0, 0], (steps * chains, n))])
     white = normals @ ellipse.axes
     changes = ellipse.shift(white)
     rows = jnp.hstack([normals, white, changes, changes[:, first] @ problem.lead])
+    rows = rows.reshape(steps + 1, chains, -1)  # the start, then each step's momentum
 
     def advance(i: Array, state: tuple) -> tuple:
-        position, value, kept = state
-        position, value, move = slice_step(keys[i + 1], log_remainder, position, value, rows[i + 1])
-        row = jnp.append(position[2 * n : 3 * n], jnp.array(move, float))
-        return position, value, kept.at[i].set(row)
+        positions, values, kept = state
+        positions, values, moves = jax.vmap(slice_step, (0, None, 0, 0, 0))(
+            keys[i + 1], log_remainder, positions, values, rows[i + 1]
+        )
+        return positions, values, kept.at[i].set(jnp.column_stack([positions[:, 2 * n : 3 * n], *moves]))
 
-    start = rows[0], log_remainder(rows[0]), jnp.zeros((count, n + 2))
-    end, _, kept = jax.lax.fori_loop(skip, count, advance, start)
-    return Draws(end[:n], centre + kept[:, :n], Move(kept[:, n], kept[:, n + 1] > 0))
+    start = rows[0], jax.vmap(log_remainder)(rows[0]), jnp.zeros((steps, chains, n + 2))
+    ends, _, kept = jax.lax.fori_loop(skip, steps, advance, start)
+    return Run(ends[:, :n], centre + kept[..., :n], Move(kept[..., n], kept[..., n + 1] > 0))

@@ -111,7 +111,8 @@ class Adaptive(Kernel):
 
     @property
     def restraint(self) -> np.ndarray:
-        return np.array([0.0, 0.0, 0.2, 0.2, 0.0])  # or it settles on one undamped sinusoid
+        """Left free, the correlations lock on to one resonance and the bands come out too narrow."""
+        return np.array([0.0, 0.0, 1.0, 3.0, 0.0])
 
     @property
     def onset(self) -> Scalar:
@@ -127,7 +128,7 @@ class Adaptive(Kernel):
 
     def matched(self, coefficients: Float[Array, " n"]) -> Self:
         start, end, peak = _extent(coefficients)
-        hyper = jnp.stack([jnp.log(peak), -jnp.log(end - start + 2), 1.0, 0.0, start - 1])
+        hyper = jnp.stack([jnp.log(peak), -jnp.log(end - start + 2) - 0.5, 1.0, 0.0, start - 4])
         return replace(self, hyper=hyper)
 
 

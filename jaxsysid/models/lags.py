@@ -14,21 +14,22 @@ def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> li
     """Unit-norm guesses at the response, which hold up behind an unknown nonlinearity.
 
     The linear fit finds its odd part. The even part leaves that fit at zero, but shows as the
-    direction in which the input's variance changes most with the rank of `y`.
+    direction in which the input's variance changes most with `y`. The ranks of `y` speak for the
+    bulk of the samples and its values for the extremes, so the guesses seldom fail together.
     """
     n, count = len(design), mask.sum()
     design = jnp.where(mask, design - jnp.mean(design, axis=1, where=mask, keepdims=True), 0)
     ordered = jnp.sort(jnp.where(mask, y, jnp.inf))
     ranks = jnp.searchsorted(ordered, y) / count
-    ranks = ranks - jnp.mean(ranks, where=mask)
+    ranks -= jnp.mean(ranks, where=mask)
     target = Units.of(y, mask, centred=True).standardise(y)
     # The ridge falls mostly on late taps, as the prior's does.
     envelope = jnp.exp(-5 * jnp.arange(n) / n)
     gram = envelope[:, None] * (design @ design.T) * envelope
     whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
-    linear = whiten @ (design @ target)
-    even = _dominant_direction(whiten @ ((design * ranks) @ design.T) @ whiten.T)
-    return [guess / jnp.linalg.norm(guess) for guess in (linear @ whiten, even @ whiten)]
+    changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
+    guesses = jnp.vstack([whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)]) @ whiten
+    return list(guesses / jnp.linalg.norm(guesses, axis=1, keepdims=True))
 
 
 def _dominant_direction(matrix: Float[Array, "n n"]) -> Float[Array, " n"]:
