@@ -6,6 +6,7 @@ from jaxsysid.batch import Estimates, fit_many
 from jaxsysid.data import Data
 from jaxsysid.estimate import Estimate
 from jaxsysid.fit import fit
+from jaxsysid.io.read import read
 from jaxsysid.methods.map import MAP
 from jaxsysid.methods.saem import MCEM, SAEM
 from jaxsysid.models import kernels, noise
@@ -14,3 +15,29 @@ from jaxsysid.models.fir import FIR
 from jaxsysid.models.static import Basis, Legendre, PiecewiseLinear, Spline
 from jaxsysid.scores import fit_score
 from jaxsysid.status import FitError, Status
+
+__all__ = [
+    "Band",
+    "Basis",
+    "Cascade",
+    "Data",
+    "Estimate",
+    "Estimates",
+    "FIR",
+    "FitError",
+    "Legendre",
+    "MAP",
+    "MCEM",
+    "PiecewiseLinear",
+    "SAEM",
+    "Spline",
+    "Status",
+    "Wiener",
+    "fit",
+    "fit_many",
+    "fit_score",
+    "kernels",
+    "noise",
+    "read",
+    "systems",
+]

@@ -42,7 +42,9 @@ class Estimates(Sequence[Estimate]):
 
     @property
     def status(self) -> Int[np.ndarray, " members"]:
-        return np.array([e.status if row is None else e.status[row] for e, row in self._members], int)
+        return np.array(
+            [e.status if row is None else e.status[row] for e, row in self._members], int
+        )
 
     @property
     def ok(self) -> Bool[np.ndarray, " members"]:
@@ -93,7 +95,9 @@ def fit_stacks(
             columns = zip(*(flat[i][0] for i in padded), strict=True)
             stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
             estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), vectorise)
-            estimates = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[: len(chunk)]), estimates)  # noqa: B023
+            estimates = jax.tree.map(
+                lambda leaf: np.array(np.asarray(leaf)[: len(chunk)]), estimates
+            )  # noqa: B023
             found |= {index: (estimates, row) for row, index in enumerate(chunk)}
     return Estimates([found[i] for i in range(len(members))])
 

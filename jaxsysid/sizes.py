@@ -1,6 +1,7 @@
 """Choosing the sizes that the user left open. This runs outside any trace."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +16,8 @@ from jaxsysid.record import Record
 from jaxsysid.scores import correlation_time
 
 MOST_ENTRIES = 250_000_000  # samples times coefficients: the Jacobian is held in memory
-WORTHWHILE = 2.0  # nats of evidence, for independent errors
-NEAR_EXACT = 1e-3  # a noise level, relative to the output's spread, that needs no larger model
+WORTHWHILE = 2.0  # nats of evidence
+NEAR_EXACT = 3e-3  # a noise level, relative to the output's spread, that needs no larger model
 
 Progress = Callable[[str], None]
 
@@ -38,39 +39,62 @@ def fewest_samples(model: Cascade) -> int:
 
 def with_first_sizes(model: Cascade, experiments: Experiments) -> Cascade:
     samples = sum(int(np.isfinite(e.y).sum()) for e in experiments)
-    return model.with_blocks(b if b.size else b.resized(b.first_size(samples)) for b in model.blocks)
+    return model.with_blocks(
+        b if b.size else b.resized(b.first_size(samples)) for b in model.blocks
+    )
+
+
+class _Attempt(NamedTuple):
+    mode: Mode
+    misfits: list[Misfit]
 
 
 def grow(
     model: Cascade, open_blocks: list[int], experiments: Experiments, progress: Progress
 ) -> tuple[Mode, bool]:
-    """Enlarge one open block at a time, while its misfit asks for it and the evidence rises.
+    """Enlarge each open block in turn, for as long as its misfit asks and the evidence rises.
 
-    Return the last mode, and whether a block that should have grown had no room to.
+    Return the best mode, and whether a block that should have grown had no room to.
     """
-    longest = max(len(e.u) for e in experiments)
 
-    def attempt(model: Cascade) -> tuple[Mode, list[Misfit]]:
+    def attempt(model: Cascade) -> _Attempt:
         progress(f"Searching for the best {model}")
         mode = search(model, experiments)
-        return mode, jax.device_get(_misfits(mode, experiments))
+        return _Attempt(mode, jax.device_get(_misfits(mode, experiments)))
 
-    mode, misfits = attempt(model)
-    growing, cramped = list(open_blocks), False
-    while growing and mode.model.noise.std > NEAR_EXACT * mode.model.blocks[-1].output_units.spread:
-        i = growing[0]
-        block = mode.model.blocks[i]
-        wanted = block.next_size(misfits[i])
-        larger = [mode.model.with_block(i, block.resized(n)) for n in block.LADDER if block.size < n <= wanted]
-        larger = [m for m in larger if m.memory < longest and entries(m, experiments) <= MOST_ENTRIES]
-        cramped |= wanted > block.size and not larger
-        if larger:
-            trial, trial_misfits = attempt(larger[-1])
-            if trial.evidence > mode.evidence + WORTHWHILE * correlation_time(trial_misfits[i].residual):
-                mode, misfits = trial, trial_misfits
-                continue
-        growing.pop(0)
-    return mode, cramped
+    def has_room(model: Cascade) -> bool:
+        longest = max(len(e.u) for e in experiments)
+        return model.memory < longest and entries(model, experiments) <= MOST_ENTRIES
+
+    best, cramped = attempt(model), False
+    for i in open_blocks:
+        latest = best
+        while not _near_exact(model := latest.mode.model):
+            block = model.blocks[i]
+            wanted = block.next_size(latest.misfits[i])
+            rungs = [size for size in block.LADDER if block.size < size <= wanted]
+            larger = list(filter(has_room, (model.with_block(i, block.resized(n)) for n in rungs)))
+            if not larger:
+                cramped |= wanted > block.size and block.memory > 0
+                break
+            previous, latest = latest, attempt(larger[-1])
+            # One that is not yet better may lead on: a cut-off response leaves correlated errors.
+            if not latest.mode.evidence > previous.mode.evidence + WORTHWHILE:
+                break
+            if _improves(latest.mode, best.mode, latest.misfits[i].residual):
+                best = latest
+    return best.mode, cramped
+
+
+def _near_exact(model: Cascade) -> bool:
+    """Also true of a failed fit, which no size would mend."""
+    return not model.noise.std > NEAR_EXACT * model.blocks[-1].output_units.spread
+
+
+def _improves(trial: Mode, mode: Mode, errors: np.ndarray) -> bool:
+    """Compare evidences. Correlated errors count for less, or long responses would fit them."""
+    overcounted = (trial.likelihood - mode.likelihood) * (1 - 1 / correlation_time(errors))
+    return bool(trial.evidence - mode.evidence - max(overcounted, 0) > WORTHWHILE)
 
 
 @jax.jit
@@ -84,6 +108,8 @@ def _misfits(mode: Mode, experiments: Experiments) -> list[Misfit]:
     for block, x, at in reversed(list(zip(model.blocks, inputs, model.parts, strict=False))):
         standard = block.input_units.standardise(x)
         information = mode.line.information[at, at]
-        misfits.append(Misfit(standard, residual, pull, information, mode.freedom[at].sum()))
-        (pull,) = jax.vjp(lambda x, block=block: block.evaluate(block.coefficients, x), standard)[1](pull)
+        misfits.append(Misfit(standard, residual, pull, information))
+        (pull,) = jax.vjp(lambda x, block=block: block.evaluate(block.coefficients, x), standard)[
+            1
+        ](pull)
     return misfits[::-1]

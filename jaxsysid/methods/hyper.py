@@ -36,7 +36,9 @@ def prior_q(hyper: Hyper, model: Cascade, moment: Moment) -> Scalar:
     return total
 
 
-def curvature(model: Cascade, colourer: Matrix, points: Float[Array, "points size"], known: Matrix) -> Float[Array, "k k"]:
+def curvature(
+    model: Cascade, colourer: Matrix, points: Float[Array, "points size"], known: Matrix
+) -> Float[Array, "k k"]:
     """The average information of the hyperparameters (as in REML), over some coefficient vectors.
 
     Unlike the Hessian it is never indefinite. `known` is the share of the whitened coefficients
@@ -48,7 +50,9 @@ def curvature(model: Cascade, colourer: Matrix, points: Float[Array, "points siz
         return block_diag(*(_moves(b.prior, colourer[at, at], point[at]) for b, at in pairs))
 
     rows = jax.vmap(moves)(points)
-    return jnp.einsum("pai,pbi->ab", rows @ known, rows) / (2 * len(points)) + np.diag(model.restraint)
+    return jnp.einsum("pai,pbi->ab", rows @ known, rows) / (2 * len(points)) + np.diag(
+        model.restraint
+    )
 
 
 def _moves(prior: Prior, colourer: Array, point: Array) -> Float[Array, "k n"]:

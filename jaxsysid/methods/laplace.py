@@ -4,6 +4,7 @@ from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxsysid._tools import Scalar, cholesky, invert_lower
@@ -38,10 +39,11 @@ class Laplace(eqx.Module):
         normals = pins / pin_sizes[:, None]
         free = _project(normals, colourer)
         sharpen = (line.std / model.noise.std) ** 2
-        root = cholesky(jnp.eye(model.size) + sharpen * (free.T @ (line.information @ free)))
-        axes = invert_lower(root)
+        root, axes = _factorise(sharpen * line.information, free)
         slope = sharpen * line.gradient @ free - _project(normals, whitened)
-        return cls(line.origin, whitened, colourer, normals, pin_sizes, root, axes, (axes @ slope) @ axes)
+        return cls(
+            line.origin, whitened, colourer, normals, pin_sizes, root, axes, (axes @ slope) @ axes
+        )
 
     def allowed(self, change: Rows) -> Rows:
         """A whitened change, less the part that the pins forbid."""
@@ -80,6 +82,18 @@ class Laplace(eqx.Module):
         """The log evidence, less the log likelihood, when the origin is the mode."""
         sizes = jnp.concatenate([jnp.diag(self.root), self.pin_sizes])
         return -self.whitened @ self.whitened / 2 - jnp.log(sizes).sum()
+
+
+def _factorise(information: Matrix, free: Matrix) -> tuple[Matrix, Matrix]:
+    """The Cholesky factor of `I + free.T @ information @ free`, and its inverse."""
+    root = cholesky(jnp.eye(len(free)) + free.T @ (information @ free))
+    axes = invert_lower(root)
+    if root.dtype == jnp.float32:
+        # Precise data drown the identity in rounding. In the first factor's axes they no longer do.
+        rows = axes @ free.T
+        second = cholesky(axes @ axes.T + rows @ information @ rows.T)
+        root, axes = root @ second, solve_triangular(second, axes, lower=True)
+    return root, axes
 
 
 def _project(normals: Float[Array, "pins size"], rows: Rows) -> Rows:

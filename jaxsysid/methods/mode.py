@@ -19,11 +19,9 @@ from jaxsysid.models.block import Signal
 from jaxsysid.models.cascade import Cascade, Vector
 from jaxsysid.record import Record
 
-import os
-E = lambda k, d: type(d)(os.environ.get(k, d))
-TRIAL_STEPS = E("TS",2)  # for each start
+TRIAL_STEPS = 2  # for each start
 FINAL_STEPS = 50  # at most, for the best of them
-TOLERANCE = E("TOL",0.3)  # nats: a gain well inside the statistical error
+TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 
 
 class Mode(NamedTuple):
@@ -33,7 +31,8 @@ class Mode(NamedTuple):
     weight: Signal
     line: Linearisation
     freedom: Vector
-    evidence: Scalar
+    evidence: Scalar  # its logarithm
+    likelihood: Scalar  # the part of it that rewards the fit
     gain: Scalar  # in log evidence, from the last step
     move: Hyper  # the hyperparameters' last change
     pace: Scalar  # the share of their Newton step that they take
@@ -72,9 +71,17 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
 
 def begin(problem: Problem, model: Cascade) -> Mode:
     line = Linearisation.flat(model, jnp.zeros((len(model.blocks) - 1, model.size)))
-    still, infinity = jnp.zeros_like(model.hyper), jnp.array(jnp.inf, float)
     return Mode(
-        model, problem.weight, line, line.gradient, -infinity, infinity, still, jnp.ones(()), jnp.int32(0)
+        model=model,
+        weight=problem.weight,
+        line=line,
+        freedom=jnp.zeros(model.size),
+        evidence=jnp.array(-jnp.inf, float),
+        likelihood=jnp.zeros(()),
+        gain=jnp.array(jnp.inf, float),
+        move=jnp.zeros_like(model.hyper),
+        pace=jnp.ones(()),
+        steps=jnp.int32(0),
     )
 
 
@@ -93,8 +100,8 @@ def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
     line = problem.linearise(model)
     laplace = Laplace.of(model, line)
     coefficients, gain = backtrack(cost, line.origin, laplace.shift(laplace.step))
-    evidence = problem.log_likelihood(model) + laplace.log_occam + gain
-    evidence -= model.restraint @ model.hyper**2 / 2
+    likelihood = problem.log_likelihood(model) + gain
+    evidence = likelihood + laplace.log_occam - model.restraint @ model.hyper**2 / 2
 
     move, pace = state.move, state.pace
     if learn:
@@ -108,5 +115,14 @@ def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
         gain += gradient @ move / 2
     model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
     return Mode(
-        model, problem.weight, line, laplace.freedom, evidence, gain, move, pace, state.steps + 1
+        model,
+        problem.weight,
+        line,
+        laplace.freedom,
+        evidence,
+        likelihood,
+        gain,
+        move,
+        pace,
+        state.steps + 1,
     )

@@ -28,7 +28,9 @@ class Statistics(NamedTuple):
     gram: Float[Array, "theta+1 theta+1"]
 
     @classmethod
-    def of(cls, problem: Problem, model: Cascade, draws: Sample, colourer: Matrix, theta: bool) -> "Statistics":
+    def of(
+        cls, problem: Problem, model: Cascade, draws: Sample, colourer: Matrix, theta: bool
+    ) -> "Statistics":
         """The averages over some draws, with S expressed through `colourer`."""
 
         def regression(coefficients: Array) -> Array:
@@ -74,7 +76,9 @@ def maximise_likelihood(model: Cascade, statistics: Statistics, count: Scalar) -
     return with_noise(model, statistics.squares(model) / count)
 
 
-def raise_priors(model: Cascade, statistics: Statistics, colourer: Matrix, draws: Sample) -> Cascade:
+def raise_priors(
+    model: Cascade, statistics: Statistics, colourer: Matrix, draws: Sample
+) -> Cascade:
     """One Newton step up Q for every hyperparameter, which converges as fast as a full M-step."""
 
     def cost(hyper: Array) -> Scalar:

@@ -62,7 +62,9 @@ class Problem(eqx.Module):
         """Of the output in its standard units, so that it does not depend on the user's."""
         std = model.noise.std / model.blocks[-1].output_units.spread
         weights = jnp.sum(jnp.log(jnp.where(self.record.observed, self.weight, 1)))
-        return weights - self.energy(model) - self.count * jnp.log(jnp.sqrt(2 * jnp.pi * jnp.e) * std)
+        return (
+            weights - self.energy(model) - self.count * jnp.log(jnp.sqrt(2 * jnp.pi * jnp.e) * std)
+        )
 
     def linearise(self, model: Cascade) -> Linearisation:
         std = model.noise.std

@@ -21,9 +21,8 @@ from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
-import os
-MOST_THINNING = int(os.environ.get("THIN",8))
-TAU=float(os.environ.get("TAU",3))
+MOST_THINNING = 8
+THINNED_TIME = 3  # thin until about this many kept draws make one independent draw
 
 
 class State(NamedTuple):
@@ -129,13 +128,17 @@ class SAEM(Method):
         start = self._start(model, record, mode)
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
         model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
-        return Result(model, state.draws.swapaxes(0, 1), state.iteration, state.stuck > state.steps / 2)
+        return Result(
+            model, state.draws.swapaxes(0, 1), state.iteration, state.stuck > state.steps / 2
+        )
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:
             model, problem = _published_start(model, record)
             # The prior is the Laplace fit to a likelihood that says nothing, with θ pinned.
-            line = Linearisation.flat(model, pins=model.whiten(jnp.eye(model.size)).T[model.parts[-1]])
+            line = Linearisation.flat(
+                model, pins=model.whiten(jnp.eye(model.size)).T[model.parts[-1]]
+            )
         else:
             model, line = mode.model, mode.line
             problem = replace(Problem.of(model, record), weight=mode.weight)
@@ -159,7 +162,9 @@ class SAEM(Method):
     def _sample(self, key: PRNGKeyArray, state: State, learning: ArrayLike) -> Run:
         burn = self.burn_in[0]
         skip = jnp.where(learning & (state.iteration > 0), burn, 0)
-        return sample(key, state.problem, state.model, state.ellipse, state.normals, burn + self.samples, skip)
+        return sample(
+            key, state.problem, state.model, state.ellipse, state.normals, burn + self.samples, skip
+        )
 
     def _learn(self, state: State, run: Run) -> State:
         model, problem, k, burn = state.model, state.problem, state.iteration + 1, self.burn_in[0]
@@ -198,7 +203,7 @@ class SAEM(Method):
     def _thinning(self, state: State) -> Int[Array, ""]:
         correlation_time = (1 + state.cosine) / (1 - state.cosine)
         most = MOST_THINNING if self.tuned else 1
-        return jnp.clip(jnp.round(correlation_time / TAU), 1, most).astype(jnp.int32)
+        return jnp.clip(jnp.round(correlation_time / THINNED_TIME), 1, most).astype(jnp.int32)
 
     def _parameters(self, model: Cascade) -> Array:
         """What the stopping rule watches. The paper's is in the user's units."""

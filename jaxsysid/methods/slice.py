@@ -96,7 +96,11 @@ def sample(
         positions, values, moves = jax.vmap(slice_step, (0, None, 0, 0, 0))(
             keys[i + 1], log_remainder, positions, values, rows[i + 1]
         )
-        return positions, values, kept.at[i].set(jnp.column_stack([positions[:, 2 * n : 3 * n], *moves]))
+        return (
+            positions,
+            values,
+            kept.at[i].set(jnp.column_stack([positions[:, 2 * n : 3 * n], *moves])),
+        )
 
     start = rows[0], jax.vmap(log_remainder)(rows[0]), jnp.zeros((steps, chains, n + 2))
     ends, _, kept = jax.lax.fori_loop(skip, steps, advance, start)

@@ -38,11 +38,10 @@ class Units(NamedTuple):
 class Misfit(NamedTuple):
     """What a fit shows about one of its blocks, for judging whether the block is large enough."""
 
-    input: np.ndarray  # the block's input
+    input: np.ndarray  # the block's standardised input
     residual: np.ndarray  # the model's errors, in standard deviations
     pull: np.ndarray  # the log likelihood's gradient with respect to the block's output
     information: np.ndarray  # what the data alone say about the coefficients, as a precision
-    freedom: float  # how many of the coefficients the data determine
 
 
 class System(eqx.Module):
@@ -83,7 +82,9 @@ class Block(System):
         self.input_units = self.output_units = Units(as_floats(0, "level"), as_floats(1, "spread"))
 
     @abc.abstractmethod
-    def evaluate(self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]) -> Signal:
+    def evaluate(
+        self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]
+    ) -> Signal:
         """The standardised output for a standardised input."""
 
     @abc.abstractmethod
@@ -137,6 +138,10 @@ class Block(System):
         """Coefficients to start from, found from this block's input and the model's output."""
         return []
 
+    def started(self, guess: Float[Array, " size"]) -> Self:
+        """This block at a guess, with a prior to suit it."""
+        return replace(self, coefficients=guess, prior=self.prior.matched(guess))
+
     def normalised(self) -> Self:
         """This block at the gain that a rigid block after it expects."""
         return self
@@ -162,6 +167,10 @@ class Block(System):
 
 
 def checked_size(size: Any, name: str, least: int, most: int) -> int:
-    if isinstance(size, bool) or not isinstance(size, int | np.integer) or not least <= size <= most:
+    if (
+        isinstance(size, bool)
+        or not isinstance(size, int | np.integer)
+        or not least <= size <= most
+    ):
         raise ValueError(f"{name} must be a whole number from {least} to {most}, not {size!r}.")
     return int(size)

@@ -177,7 +177,11 @@ class Cascade(System):
         blocks, x = list(self.blocks), None
         for i, block in enumerate(blocks[:-1]):
             blocks[i] = block = block.normalised() if self.rigid else block
-            x = block.output_units.restore(block.coefficients @ lead) if x is None else block.apply(x)
+            x = (
+                block.output_units.restore(block.coefficients @ lead)
+                if x is None
+                else block.apply(x)
+            )
             blocks[i + 1] = blocks[i + 1].placed(x, _extend(mask, x), self.centred)
         blocks[-1] = replace(blocks[-1], output_units=self.blocks[-1].output_units)
         return self.with_blocks(blocks)
@@ -210,12 +214,11 @@ class Cascade(System):
 
     def starts(self, lead: Lead, y: Signal, mask: Mask) -> list[Self]:
         """This model, and a copy for each guess that one of its blocks makes."""
-        model, starts = self, [self]
-        for i, (block, design) in enumerate(zip(model.blocks, model.designs(lead), strict=True)):
+        starts = [self.with_blocks(block.started(block.coefficients) for block in self.blocks)]
+        for i, (block, design) in enumerate(zip(self.blocks, self.designs(lead), strict=True)):
             for guess in block.guesses(design[:, -len(y) :], y, mask):
-                matched = replace(block, prior=block.prior.matched(guess))
                 signs = (1,) if self.symmetric else (1, -1)
-                starts += [model.with_block(i, matched.with_coefficients(s * guess)) for s in signs]
+                starts += [self.with_block(i, block.started(sign * guess)) for sign in signs]
         return starts
 
 

@@ -47,7 +47,9 @@ class FIR(Block):
     def memory(self) -> int:
         return max(self.delay + self.size - 1, 0)
 
-    def evaluate(self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]) -> Signal:
+    def evaluate(
+        self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]
+    ) -> Signal:
         return jnp.convolve(x[: len(x) - self.delay], coefficients, mode="valid")
 
     def design(self, x: Float[Array, " memory+time"]) -> Float[Array, "size time"]:

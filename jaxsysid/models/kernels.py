@@ -62,11 +62,16 @@ class Kernel(Prior):
     def whiten(self, coefficients: Rows) -> Rows:
         floor = math.log(jnp.finfo(jnp.result_type(float)).tiny) / 4  # squares must not underflow
         envelope = self.log_envelope(jnp.arange(1.0, coefficients.shape[-1] + 1))
-        return self.decorrelate(coefficients * jnp.exp(-self.hyper[0] - jnp.maximum(envelope, floor)))
+        return self.decorrelate(
+            coefficients * jnp.exp(-self.hyper[0] - jnp.maximum(envelope, floor))
+        )
 
     def matched(self, coefficients: Float[Array, " n"]) -> Self:
         _, end, peak = _extent(coefficients)
-        return replace(self, hyper=jnp.asarray(self.hyper).at[:2].set(jnp.log(jnp.stack([peak, 1 / (end + 1)]))))
+        return replace(
+            self,
+            hyper=jnp.asarray(self.hyper).at[:2].set(jnp.log(jnp.stack([peak, 1 / (end + 1)]))),
+        )
 
 
 class TC(Kernel):
@@ -112,7 +117,7 @@ class Adaptive(Kernel):
     @property
     def restraint(self) -> np.ndarray:
         """Left free, the correlations lock on to one resonance and the bands come out too narrow."""
-        return np.array([0.0, 0.0, 1.0, 3.0, 0.0])
+        return np.array([0.0, 0.1, 1.0, 3.0, 0.0])
 
     @property
     def onset(self) -> Scalar:
@@ -136,7 +141,11 @@ def _extent(taps: Float[Array, " n"]) -> tuple[Scalar, Scalar, Scalar]:
     """Where a noisy response starts and ends, and its peak. Fourth powers ignore the noise."""
     peak = jnp.abs(taps).max()
     mass = jnp.cumsum((taps / peak) ** 4)
-    return jnp.sum(mass < 0.01 * mass[-1], dtype=float), jnp.sum(mass < 0.98 * mass[-1], dtype=float), peak
+    return (
+        jnp.sum(mass < 0.01 * mass[-1], dtype=float),
+        jnp.sum(mass < 0.98 * mass[-1], dtype=float),
+        peak,
+    )
 
 
 def _require(name: str, value: Any, low: float, high: float) -> None:

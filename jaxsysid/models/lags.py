@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.signal
 from jaxtyping import Array, Float
 
 from jaxsysid._tools import cholesky, invert_lower
@@ -28,7 +29,9 @@ def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> li
     gram = envelope[:, None] * (design @ design.T) * envelope
     whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
     changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
-    guesses = jnp.vstack([whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)]) @ whiten
+    guesses = (
+        jnp.vstack([whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)]) @ whiten
+    )
     return list(guesses / jnp.linalg.norm(guesses, axis=1, keepdims=True))
 
 
@@ -47,18 +50,29 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
     n, samples = len(taps), len(misfit.residual)
     x = misfit.input - misfit.input.mean()
     pairs = [(x, misfit.pull), (x, misfit.residual), (x**2, misfit.residual)]
-    scores = np.max([_correlation_scores(*pair) for pair in pairs], axis=0)[delay + n : samples // 2]
+    scores = np.max([_correlation_scores(*pair) for pair in pairs], axis=0)[
+        delay + n : samples // 2
+    ]
     if len(scores) and scores.max() > 5:
         # The first of the strong lags, because a periodic input repeats them.
         lag = n + np.argmax(scores > 0.8 * scores.max())
         return n * 2 ** int(np.log2(lag / n) + 1)
     tail = np.where(np.arange(n) >= n - max(n // 8, 1), taps, 0)
-    return 2 * n if tail @ misfit.information @ tail > 10 else n
+    inflation = _inflation(scipy.signal.fftconvolve(x, tail, "valid"), misfit.residual)
+    if tail @ misfit.information @ tail < 10 * inflation:
+        return n
+    return 4 * n if tail @ tail > 0.02 * taps @ taps else 2 * n
 
 
 def _correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
-    """Each lag's cross-correlation, in standard errors by Bartlett's formula."""
-    cause, near = cause[-len(effect) :], len(effect) // 20 + 1
-    products = correlate(cause, cause)[:near] * correlate(effect, effect)[:near]
-    variance = max(2 * products.sum() - products[0], products[0]) / len(effect)
-    return np.abs(correlate(effect, cause)) / np.sqrt(variance) if variance > 0 else 0 * effect
+    """Each lag's cross-correlation, in standard errors."""
+    cause = cause[-len(effect) :]
+    error = np.sqrt(len(effect) * _inflation(cause, effect)) * cause.std() * effect.std()
+    return np.abs(correlate(effect, cause)) / error if error > 0 else 0 * effect
+
+
+def _inflation(a: np.ndarray, b: np.ndarray) -> float:
+    """How much two signals' own correlations raise their product's variance (Bartlett's formula)."""
+    near = min(len(a), len(b)) // 20 + 1
+    products = correlate(a, a)[:near] * correlate(b, b)[:near]
+    return max(2 * products.sum() / products[0] - 1, 1.0) if products[0] > 0 else 1.0

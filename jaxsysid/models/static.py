@@ -29,7 +29,10 @@ class Static(Block):
     def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
         if self.rigid:
             return replace(self, input_units=Units(jnp.zeros(()), jnp.ones(())))
-        low, high = jnp.min(x, where=mask, initial=jnp.inf), jnp.max(x, where=mask, initial=-jnp.inf)
+        low, high = (
+            jnp.min(x, where=mask, initial=jnp.inf),
+            jnp.max(x, where=mask, initial=-jnp.inf),
+        )
         ends = self.input_units.standardise(jnp.stack([low, high])) * self.MARGIN
         # Moving only when needed lets the search for the mode settle.
         suits = jnp.all(jnp.abs(ends - jnp.array([-1, 1])) < 0.1)
@@ -116,11 +119,13 @@ class _BSpline(Static):
     # Row k holds the polynomial, constant first, that weighs the k-th coefficient of an interval.
     PIECES: ClassVar[tuple[tuple[float, ...], ...]]
     MARGIN: ClassVar = 1.3
-    LADDER: ClassVar = (8, 16, 32, 64, 128)
+    LADDER: ClassVar = (8, 12, 24, 48, 96, 192)
 
     def __init__(self, n: int | None = None) -> None:
         least = len(self.PIECES)
-        size = 0 if n is None else checked_size(n, "The number of coefficients", least, MOST_FUNCTIONS)
+        size = (
+            0 if n is None else checked_size(n, "The number of coefficients", least, MOST_FUNCTIONS)
+        )
         super().__init__(size, Smooth())
 
     def identity(self, size: int) -> np.ndarray:
@@ -136,15 +141,21 @@ class _BSpline(Static):
         value = slope = jnp.zeros_like(x)
         windows = jnp.stack([coefficients[k : k + intervals] for k in range(order)])
         for row in (np.transpose(self.PIECES) @ windows)[::-1]:  # Horner's rule
-            value, slope = value * inside + row.at[index].get(mode="promise_in_bounds"), slope * inside + value
+            value, slope = (
+                value * inside + row.at[index].get(mode="promise_in_bounds"),
+                slope * inside + value,
+            )
         return value + slope * (offset - inside)
 
     def first_size(self, samples: int) -> int:
-        return max([self.LADDER[0]] + [n for n in self.LADDER if n <= min(32, samples / 4)])
+        return max([self.LADDER[0]] + [n for n in self.LADDER if n <= min(48, samples / 6)])
 
     def next_size(self, misfit: Misfit) -> int:
-        larger = [n for n in self.LADDER if n > self.size]
-        return larger[0] if larger and misfit.freedom > 0.45 * self.size else self.size
+        """Twice the size, if the errors stand out in some part of an interval between knots."""
+        bins = np.clip((misfit.input + 1) * self.size, 0, 2 * self.size).astype(int)
+        sums, counts = np.bincount(bins, misfit.residual), np.bincount(bins, misfit.residual != 0)
+        stands_out = np.any((sums**2 > 25 * counts) & (counts >= 3))
+        return min(2 * self.size, self.LADDER[-1]) if stands_out else self.size
 
 
 class Spline(_BSpline):

@@ -29,7 +29,9 @@ class Plant:
     nonlinearity: Callable[[np.ndarray], np.ndarray]
     colour: float = 0.0
 
-    def record(self, samples: int = 1000, noise: float = 0.1, seed: int = 0) -> tuple[Data, np.ndarray]:
+    def record(
+        self, samples: int = 1000, noise: float = 0.1, seed: int = 0
+    ) -> tuple[Data, np.ndarray]:
         """A record that does not start at rest, and the inputs before it.
 
         `noise` is relative to the output's standard deviation.
@@ -53,7 +55,9 @@ def plant(
     denominator = np.poly([pole, pole.conjugate(), rng.uniform(0, radius[0])]).real
     impulse = np.eye(1, _LONGEST, dead_time + 1)[0]
     taps = scipy.signal.lfilter(np.poly(rng.uniform(-0.8, 0.8, 2)), denominator, impulse)
-    return Plant(taps / np.linalg.norm(_coloured(taps, colour)), NONLINEARITIES[nonlinearity], colour)
+    return Plant(
+        taps / np.linalg.norm(_coloured(taps, colour)), NONLINEARITIES[nonlinearity], colour
+    )
 
 
 def _coloured(x: np.ndarray, pole: float) -> np.ndarray:

@@ -1,0 +1,56 @@
+"""What the benchmark commands share."""
+
+import os
+import pickle
+import platform
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def use_one_core():
+    """Call this before JAX first computes, which is when it sizes its thread pool."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*args, **kwargs))
+    return result, time.perf_counter() - start
+
+
+def rmse(a, b):
+    return float(np.sqrt(np.mean((np.asarray(a) - b) ** 2)))
+
+
+def report(name, header, rows):
+    """Print a Markdown table, and keep it in the results folder."""
+    table = Table(*header, box=box.MARKDOWN)
+    for row in rows:
+        table.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
+    console = Console(record=True, width=200, markup=False, highlight=False)
+    console.print(table)
+    device = jax.devices()[0].device_kind
+    console.print(f"jax {jax.__version__}, Python {platform.python_version()}, {device}")
+    RESULTS.mkdir(exist_ok=True)
+    console.save_text(RESULTS / f"{name}.md")
+
+
+def run_peer(python, jobs):
+    """Fit `jobs` with jax-sysid, which needs an old JAX and so an interpreter of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "jobs"
+        file.write_bytes(pickle.dumps(jobs))
+        script = Path(__file__).with_name("peer.py")
+        subprocess.run([python, script, file], check=True, stdout=subprocess.DEVNULL)
+        return pickle.loads(file.read_bytes())
