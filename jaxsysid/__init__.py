@@ -17,19 +17,19 @@ from jaxsysid.scores import fit_score
 from jaxsysid.status import FitError, Status
 
 __all__ = [
+    "FIR",
+    "MAP",
+    "MCEM",
+    "SAEM",
     "Band",
     "Basis",
     "Cascade",
     "Data",
     "Estimate",
     "Estimates",
-    "FIR",
     "FitError",
     "Legendre",
-    "MAP",
-    "MCEM",
     "PiecewiseLinear",
-    "SAEM",
     "Spline",
     "Status",
     "Wiener",

@@ -1,7 +1,9 @@
 """Small numerical and pytree helpers shared by every layer."""
 
 import functools
+import importlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -47,6 +49,15 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def import_late(name: str) -> ModuleType:
+    """Import at first use, even under a trace.
+
+    blackjax makes arrays as it loads, which would start JAX's backend before the user has set it up.
+    """
+    with jax.ensure_compile_time_eval():
+        return importlib.import_module(name)
 
 
 def epsilon() -> float:

@@ -95,9 +95,7 @@ def fit_stacks(
             columns = zip(*(flat[i][0] for i in padded), strict=True)
             stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
             estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), vectorise)
-            estimates = jax.tree.map(
-                lambda leaf: np.array(np.asarray(leaf)[: len(chunk)]), estimates
-            )  # noqa: B023
+            estimates = jax.tree.map(np.array, take(jax.device_get(estimates), slice(len(chunk))))
             found |= {index: (estimates, row) for row, index in enumerate(chunk)}
     return Estimates([found[i] for i in range(len(members))])
 

@@ -8,10 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.diagnostics import effective_sample_size
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsysid._tools import Scalar, epsilon, is_traced, precise
+from jaxsysid._tools import Scalar, epsilon, import_late, is_traced, precise
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import Experiments, as_floats, as_past, as_signal, with_past
 from jaxsysid.models.cascade import Cascade
@@ -195,7 +194,8 @@ def _least_effective(draws: Array) -> Scalar:
     changes = draws - draws[0, 0]
     spread = jnp.abs(changes).max(axis=(0, 1))
     sampled = spread > 100 * epsilon() * jnp.abs(draws[0, 0])  # some are pinned or maximised
-    sizes = effective_sample_size(changes / jnp.where(sampled, spread, 1))
+    diagnostics = import_late("blackjax.diagnostics")
+    sizes = diagnostics.effective_sample_size(changes / jnp.where(sampled, spread, 1))
     return jnp.min(sizes, where=sampled, initial=draws[..., 0].size)
 
 

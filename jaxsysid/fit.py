@@ -72,7 +72,7 @@ def fit_or_flag(
     # Names are static, so they would force a compilation of their own.
     given, experiments = experiments, tuple(e.unnamed() for e in experiments)
     if open_blocks := model.open_blocks:
-        if is_traced((model, experiments, jnp.zeros(()))):
+        if is_traced((model, experiments, method, key, jnp.zeros(()))):
             raise ValueError(
                 f"Under jit or vmap every size must be given, but {model} leaves one open. "
                 "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."

@@ -22,6 +22,7 @@ class Record(eqx.Module):
     y: Float[Array, " time"]
     observed: Bool[Array, " time"]
     guessed: Bool[Array, " memory+time"] | None  # inputs that stand in for an unknown past
+    starts: int = eqx.field(static=True)  # how many experiments have one
 
     def __init__(self, experiments: Experiments, memory: int) -> None:
         self.u = jnp.concatenate([with_past(e.u, e.past, memory) for e in experiments])
@@ -34,6 +35,7 @@ class Record(eqx.Module):
             [np.arange(memory + len(e.u)) < memory * (e.past is None) for e in experiments]
         )
         self.guessed = jnp.asarray(guessed) if guessed.any() else None
+        self.starts = sum(e.past is None for e in experiments)
 
 
 def faults(experiments: Experiments, fewest: int, xp: Any = jnp) -> dict[Status, Any]:

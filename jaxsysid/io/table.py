@@ -14,6 +14,7 @@ MOST_BYTES = 500_000_000
 DELIMITERS = "\t;,| "  # earlier ones win ties: a comma may also be a decimal mark
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(-?([1-9]\d{0,2},\d{3}|\d{1,3}))?")
 _SAMPLE = 200  # lines looked at to find the delimiter
 
 Row = tuple[int, list[str]]  # a line number, from 1, and the line's cells
@@ -64,16 +65,12 @@ class Table:
     def numbers(self, position: int, name: str) -> np.ndarray:
         """A column as floats, with NaN where a cell is empty."""
         cells = [row[position] if position < len(row) else "" for _, row in self.rows]
-        comma = any("," in cell for cell in cells)
-        if comma and all(re.fullmatch(r"-?\d{1,3}(,\d{3})?|", cell) for cell in cells):
-            if self.delimiter != ";":
-                line, cell = next(
-                    (n, c) for (n, _), c in zip(self.rows, cells, strict=True) if "," in c
-                )
-                raise ValueError(
-                    f"{self.path}, line {line}: the comma in {cell!r} could mark decimals or "
-                    "thousands. Save the file with decimal points and no thousands separator."
-                )
+        commas = [i for i, cell in enumerate(cells) if "," in cell]
+        if commas and self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, cells)):
+            raise ValueError(
+                f"{self.path}, line {self.rows[commas[0]][0]}: the comma in {cells[commas[0]]!r} "
+                "could mark decimals or thousands. Save the file with decimal points only."
+            )
         values = np.empty(len(cells))
         for i, cell in enumerate(cells):
             try:

@@ -66,7 +66,27 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
         )
         return choose(final | (state.evidence > best.evidence), state, best), None
 
-    return jax.lax.scan(stage, begin(problem, starts[0]), jnp.arange(len(budgets)))[0]
+    best, _ = jax.lax.scan(stage, begin(problem, starts[0]), jnp.arange(len(budgets)))
+    silent = _silenced(problem, best)
+    return choose(learn & (best.evidence < silent.evidence), silent, best)
+
+
+def _silenced(problem: Problem, mode: Mode) -> Mode:
+    """The rival with no response to its input. Without it, the search would find shapes in noise."""
+    last = mode.model.blocks[-1]
+    prior = last.prior.with_scale(0.5 / jnp.sqrt(problem.count))
+    model = mode.model.with_block(
+        -1, replace(last, coefficients=0 * last.coefficients, prior=prior)
+    )
+    model = with_noise(model, jnp.ones(()))
+    evidence = -problem.count * jnp.log(2 * jnp.pi * jnp.e) / 2
+    return mode._replace(
+        model=model,
+        weight=problem.weight,
+        line=Linearisation.flat(model, mode.line.pins),
+        evidence=evidence,
+        likelihood=evidence,
+    )
 
 
 def begin(problem: Problem, model: Cascade) -> Mode:
@@ -88,10 +108,10 @@ def begin(problem: Problem, model: Cascade) -> Mode:
 def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
     """Update the last block and the noise, then every coefficient and hyperparameter."""
     problem = replace(problem, weight=state.weight)
-    model = problem.solve_last(state.model.settled(problem.lead, problem.record.observed))
-    problem = problem.reweighted(model)
+    model = problem.solve_last(state.model.settled(problem.lead, problem.trusted))
     errors = problem.errors(model) / model.blocks[-1].output_units.spread
     model = with_noise(model, errors @ errors / jnp.maximum(problem.count - state.freedom.sum(), 1))
+    problem, likelihood = problem.reweighted(model)
 
     def cost(coefficients: Vector) -> Scalar:
         white = model.whiten(coefficients)
@@ -100,7 +120,7 @@ def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
     line = problem.linearise(model)
     laplace = Laplace.of(model, line)
     coefficients, gain = backtrack(cost, line.origin, laplace.shift(laplace.step))
-    likelihood = problem.log_likelihood(model) + gain
+    likelihood += gain
     evidence = likelihood + laplace.log_occam - model.restraint @ model.hyper**2 / 2
 
     move, pace = state.move, state.pace

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxsysid._tools import Scalar, epsilon, replace, solve_positive
-from jaxsysid.models.block import Signal
+from jaxsysid.models.block import Mask, Signal
 from jaxsysid.models.cascade import Cascade, Lead, Vector
 from jaxsysid.record import Record
 
@@ -41,7 +41,13 @@ class Problem(eqx.Module):
 
     @property
     def count(self) -> Scalar:
-        return self.record.observed.sum(dtype=float)
+        """How many whole samples the weighted ones amount to."""
+        return self.weight @ self.weight
+
+    @property
+    def trusted(self) -> Mask:
+        """The samples whose inner signals are not thrown far out by an unknown past."""
+        return self.weight > 0.1 * self.weight.max()
 
     def weighted(self, output: Signal) -> Signal:
         """The weighted errors of an output."""
@@ -58,19 +64,11 @@ class Problem(eqx.Module):
         outputs = model.outputs(self.lead) if first is None else model.signals(first)
         return model.noise.energy(self.weighted(outputs[-1])) @ self.record.observed.astype(float)
 
-    def log_likelihood(self, model: Cascade) -> Scalar:
-        """Of the output in its standard units, so that it does not depend on the user's."""
-        std = model.noise.std / model.blocks[-1].output_units.spread
-        weights = jnp.sum(jnp.log(jnp.where(self.record.observed, self.weight, 1)))
-        return (
-            weights - self.energy(model) - self.count * jnp.log(jnp.sqrt(2 * jnp.pi * jnp.e) * std)
-        )
-
     def linearise(self, model: Cascade) -> Linearisation:
         std = model.noise.std
         rows = model.jacobian(self.lead) * (self.weight / std)
         gradient = rows @ (self.errors(model) / std)
-        pins = model.pins(self.lead, self.record.observed)
+        pins = model.pins(self.lead, self.trusted)
         return Linearisation(model.coefficients, gradient, rows @ rows.T, pins, std)
 
     def last_rows(self, model: Cascade) -> Float[Array, "last time"]:
@@ -87,21 +85,24 @@ class Problem(eqx.Module):
         change = colourer @ solve_positive(rows @ rows.T + jnp.eye(last.size), gradient)
         return model.with_block(-1, last.with_coefficients(last.coefficients + change))
 
-    def reweighted(self, model: Cascade) -> Self:
-        """Weights that allow for the start-up transient of an unknown past.
+    def reweighted(self, model: Cascade) -> tuple[Self, Scalar]:
+        """Weights that allow for an unknown past, and the log likelihood in standard units.
 
-        The transient is extra noise that fades as the response does. Its size is the likeliest on
-        a grid, so a record that did start at rest keeps all its samples.
+        The start-up transient is extra noise that fades as the response does. Its size is the
+        likeliest on a grid, so a record that did start at rest keeps all its samples.
         """
-        record = self.record
+        record, std = self.record, model.noise.std / model.blocks[-1].output_units.spread
+        squares = ((record.y - model.outputs(self.lead)[-1]) / model.noise.std) ** 2
         if record.guessed is None:
-            return self
-        std, spread = model.noise.std, model.blocks[-1].output_units.spread
-        sizes = jnp.logspace(-5, 1.5, 14)[:, None] * (spread / std) ** 2
-        inflation = 1 + sizes * jnp.abs(model.reach(record.guessed.astype(float)))
-        squares = ((record.y - model.outputs(self.lead)[-1]) / std) ** 2
-        cost = jnp.sum(squares / inflation + jnp.log(inflation), axis=1, where=record.observed)
-        return replace(self, weight=record.observed / jnp.sqrt(inflation[jnp.argmin(cost)]))
+            return self, -self.weight @ (squares + jnp.log(2 * jnp.pi * std**2)) / 2
+        reach = jnp.abs(model.reach(record.guessed.astype(float))) * record.observed
+        extra = jnp.logspace(-7, 1.5, 18)[:, None] / std**2 * reach
+        terms = squares / (1 + extra) + jnp.log(2 * jnp.pi * std**2 * (1 + extra))
+        likelihoods = -terms @ record.observed.astype(float) / 2
+        # A transient is one error that lasts many samples, and does not average out over them.
+        duration = jnp.maximum(reach.sum() / record.starts, 1)
+        weight = record.observed / jnp.sqrt(1 + duration * extra[jnp.argmax(likelihoods)])
+        return replace(self, weight=weight), likelihoods.max()
 
 
 def with_noise(model: Cascade, variance: Scalar) -> Cascade:

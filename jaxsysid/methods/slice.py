@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc.elliptical_slice import EllipSliceState, elliptical_proposal
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jaxsysid._tools import Scalar
+from jaxsysid._tools import Scalar, import_late
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Problem
-from jaxsysid.models.cascade import Cascade, Vector
+from jaxsysid.models.cascade import Cascade
 
 Position = Float[Array, " n"]
 COLLAPSED = 1e-7  # radians
@@ -35,6 +34,7 @@ def slice_step(
     sees NaN as −∞, densities relative to the present one, and two extra coordinates that trace
     the angle, so that it always ends: once the bracket has collapsed, the chain stays put.
     """
+    ess = import_late("blackjax.mcmc.elliptical_slice")
     valid = jnp.isfinite(value)
     reference = jnp.where(valid, value, 0)
 
@@ -46,9 +46,9 @@ def slice_step(
         return jnp.where(collapsed(extended), 0, jnp.where(jnp.isfinite(change), change, -jnp.inf))
 
     towards = jnp.append(momentum, jnp.array([0.0, 1.0]))
-    kernel = elliptical_proposal(relative, lambda *_: towards, jnp.zeros(()))
+    kernel = ess.elliptical_proposal(relative, lambda *_: towards, jnp.zeros(()))
     start = jnp.append(position, jnp.array([1.0, 0.0]))
-    (end, change), _ = kernel(key, EllipSliceState(start, jnp.where(valid, 0.0, -jnp.inf)))
+    (end, change), _ = kernel(key, ess.EllipSliceState(start, jnp.where(valid, 0.0, -jnp.inf)))
     stuck = collapsed(end)
     position = jnp.where(stuck, position, end[:-2])
     return position, jnp.where(stuck, value, reference + change), Move(end[-2], stuck)

@@ -87,9 +87,13 @@ class Block(System):
     ) -> Signal:
         """The standardised output for a standardised input."""
 
-    @abc.abstractmethod
-    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
-        """This block with units that suit the input `x`, where `mask` holds."""
+    def placed(self, u: Signal, mask: Mask, centred: bool) -> Self:
+        """This block as a model's first, with units that suit the measured input."""
+        return self.following(u, mask)
+
+    def following(self, x: Signal, mask: Mask) -> Self:
+        """This block adapted to its input where `mask` holds. An inner signal moves during a fit."""
+        return self
 
     @property
     def size(self) -> int:

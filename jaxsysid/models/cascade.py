@@ -182,8 +182,7 @@ class Cascade(System):
                 if x is None
                 else block.apply(x)
             )
-            blocks[i + 1] = blocks[i + 1].placed(x, _extend(mask, x), self.centred)
-        blocks[-1] = replace(blocks[-1], output_units=self.blocks[-1].output_units)
+            blocks[i + 1] = blocks[i + 1].following(x, _extend(mask, x))
         return self.with_blocks(blocks)
 
     def pins(self, lead: Lead, mask: Mask) -> Float[Array, "blocks-1 size"]:

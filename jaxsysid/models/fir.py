@@ -57,15 +57,15 @@ class FIR(Block):
         window = lambda start: jax.lax.dynamic_slice_in_dim(standard, start, length)  # noqa: E731
         return jax.vmap(window)(jnp.arange(self.size)[::-1])
 
-    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+    def placed(self, u: Signal, mask: Mask, centred: bool) -> Self:
         # Unobserved samples count too: they drive later outputs.
-        units = Units.of(x, jnp.ones_like(mask), centred)
+        units = Units.of(u, jnp.ones_like(mask), centred)
         spread = jnp.ones(()) if centred else units.spread
         return replace(self, input_units=units, output_units=Units(jnp.zeros(()), spread))
 
     def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
         energy = self.coefficients**2
-        return self.evaluate(energy / energy.sum(), marked)
+        return self.evaluate(jnp.nan_to_num(energy / energy.sum()), marked)
 
     def guesses(self, design: Float[Array, "size time"], y: Signal, mask: Mask) -> list[Array]:
         return lags.first_responses(design, y, mask)

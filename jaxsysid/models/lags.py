@@ -59,9 +59,10 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
         return n * 2 ** int(np.log2(lag / n) + 1)
     tail = np.where(np.arange(n) >= n - max(n // 8, 1), taps, 0)
     inflation = _inflation(scipy.signal.fftconvolve(x, tail, "valid"), misfit.residual)
-    if tail @ misfit.information @ tail < 10 * inflation:
-        return n
-    return 4 * n if tail @ tail > 0.02 * taps @ taps else 2 * n
+    significance = tail @ misfit.information @ tail
+    if significance > 1 and tail @ tail > 0.03 * taps @ taps:  # it has hardly begun to decay
+        return 4 * n
+    return 2 * n if significance > 25 * inflation else n
 
 
 def _correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import invert_lower
+from jaxsysid._tools import invert_lower, replace
 from jaxsysid.data import as_floats
 
 Rows = Float[Array, "*batch n"]
@@ -17,7 +17,7 @@ Rows = Float[Array, "*batch n"]
 class Prior(eqx.Module):
     """A prior with hyperparameters, which the methods learn by differentiating `whiten`."""
 
-    hyper: Float[Array, " k"]  # unconstrained, so that any step is valid
+    hyper: Float[Array, " k"]  # unconstrained, so that any step is valid; log scale first
 
     @abc.abstractmethod
     def whiten(self, coefficients: Rows) -> Rows:
@@ -37,6 +37,10 @@ class Prior(eqx.Module):
 
     def covariance(self, n: int) -> Float[Array, "n n"]:
         return self.colourer(n) @ self.colourer(n).T
+
+    def with_scale(self, scale: ArrayLike) -> Self:
+        """This prior, for coefficients of about that size."""
+        return replace(self, hyper=jnp.asarray(self.hyper).at[0].set(jnp.log(scale)))
 
     def matched(self, coefficients: Float[Array, " n"]) -> Self:
         """This prior, with hyperparameters that roughly suit a guess at the coefficients."""
@@ -71,6 +75,9 @@ class Smooth(Prior):
     @property
     def restraint(self) -> np.ndarray:
         return np.array([0.1, 0.1, 0.1] + [1.0] * self.REGIONS)
+
+    def with_scale(self, scale: ArrayLike) -> Self:
+        return replace(self, hyper=jnp.zeros_like(self.hyper).at[:2].set(jnp.log(scale)))
 
     def whiten(self, coefficients: Rows) -> Rows:
         n = coefficients.shape[-1]

@@ -26,7 +26,7 @@ class Static(Block):
         # Without the barrier, XLA recomputes the slope for every row.
         return jax.lax.optimization_barrier(slope) * changes
 
-    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
+    def following(self, x: Signal, mask: Mask) -> Self:
         if self.rigid:
             return replace(self, input_units=Units(jnp.zeros(()), jnp.ones(())))
         low, high = (
@@ -46,8 +46,8 @@ class Static(Block):
 class _Global(Static):
     """Basis functions of very different sizes, so that each coefficient needs its own unit."""
 
-    def placed(self, x: Signal, mask: Mask, centred: bool) -> Self:
-        block = super().placed(x, mask, centred)
+    def following(self, x: Signal, mask: Mask) -> Self:
+        block = super().following(x, mask)
         sizes = rms(block.design(x), mask)
         return replace(block, prior=replace(block.prior, units=1 / jnp.where(sizes > 0, sizes, 1)))
 
