@@ -54,7 +54,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 def import_late(name: str) -> ModuleType:
     """Import at first use, even under a trace.
 
-    blackjax makes arrays as it loads, which would start JAX's backend before the user has set it up.
+    blackjax makes arrays as it loads, and that starts JAX's backend before the user can set it up.
     """
     with jax.ensure_compile_time_eval():
         return importlib.import_module(name)

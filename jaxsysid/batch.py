@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxsysid import sizes
 from jaxsysid._tools import take
@@ -112,7 +112,7 @@ def _fit_stack(
     stacked: Experiments,
     method: Method,
     key: PRNGKeyArray,
-    indices: Int[ArrayLike, " rows"],
+    indices: Int[Array, " rows"],
     count: int,
     vectorise: bool,
 ) -> Estimate:

@@ -16,14 +16,14 @@ NAMES = ("u", "y")
 
 def as_floats(values: Any, name: str) -> Any:
     """Any array-like as floats. Host data stays on the host, where large batches stack fast."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, jax.Array) or is_traced(values):
         array, convert = jnp.asarray(values), jnp.asarray
     else:
         array, convert = np.asarray(values), np.array  # type: ignore[assignment]
     if array.dtype.kind in "cmM":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
-    if np.ma.isMaskedArray(values):
-        return values.astype(float).filled(np.nan)
     try:
         return convert(array, dtype=float)
     except (TypeError, ValueError) as error:

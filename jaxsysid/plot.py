@@ -53,7 +53,7 @@ def _simulation(axes: Axes, estimate: Estimate) -> None:
     _band(axes, time[shown], Band(*(part[shown] for part in band)), "free run")
     for start in np.cumsum([len(e.y) for e in estimate.data[:-1]]):
         if start < MOST_POINTS:
-            axes.axvline(time[start], color="0.2", linestyle=":")
+            axes.axvline(float(time[start]), color="0.2", linestyle=":")
     part = f" (the first {MOST_POINTS} samples)" if len(y) > MOST_POINTS else ""
     _label(axes, f"Free-run simulation of the fitted data{part}", "time", estimate.data[0].names[1])
     axes.margins(x=0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxsysid._tools import precise, replace
 from jaxsysid.data import Experiments
@@ -60,7 +61,7 @@ def grow(
     def attempt(model: Cascade) -> _Attempt:
         progress(f"Searching for the best {model}")
         mode = search(model, experiments)
-        return _Attempt(mode, jax.device_get(_misfits(mode, experiments)))
+        return _Attempt(mode, [Misfit(*m) for m in jax.device_get(_misfits(mode, experiments))])
 
     def has_room(model: Cascade) -> bool:
         longest = max(len(e.u) for e in experiments)
@@ -93,13 +94,14 @@ def _near_exact(model: Cascade) -> bool:
 
 def _improves(trial: Mode, mode: Mode, errors: np.ndarray) -> bool:
     """Compare evidences. Correlated errors count for less, or long responses would fit them."""
-    overcounted = (trial.likelihood - mode.likelihood) * (1 - 1 / correlation_time(errors))
+    overcounted = float(trial.likelihood - mode.likelihood) * (1 - 1 / correlation_time(errors))
     return bool(trial.evidence - mode.evidence - max(overcounted, 0) > WORTHWHILE)
 
 
 @jax.jit
 @precise
-def _misfits(mode: Mode, experiments: Experiments) -> list[Misfit]:
+def _misfits(mode: Mode, experiments: Experiments) -> list[tuple[Array, Array, Array, Array]]:
+    """The fields of each block's `Misfit`."""
     model = mode.model
     record = Record(experiments, model.memory)
     problem = replace(Problem.of(model, record), weight=mode.weight)
@@ -108,7 +110,7 @@ def _misfits(mode: Mode, experiments: Experiments) -> list[Misfit]:
     for block, x, at in reversed(list(zip(model.blocks, inputs, model.parts, strict=False))):
         standard = block.input_units.standardise(x)
         information = mode.line.information[at, at]
-        misfits.append(Misfit(standard, residual, pull, information))
+        misfits.append((standard, residual, pull, information))
         (pull,) = jax.vjp(lambda x, block=block: block.evaluate(block.coefficients, x), standard)[
             1
         ](pull)

@@ -1,6 +1,7 @@
 """An estimate in words."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsysid.band import Band
@@ -42,7 +43,7 @@ def _settled_outputs(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
     for e, band in zip(estimate.data, free_runs(estimate), strict=True):
         keep = np.isfinite(e.y)
         if e.past is None:
-            unknown = np.arange(model.memory + len(e.u)) < model.memory
+            unknown = jnp.arange(model.memory + len(e.u)) < model.memory
             keep &= (model.reach(unknown.astype(float)) < 0.01) | (
                 np.arange(len(e.u)) >= len(e.u) / 2
             )
@@ -62,7 +63,7 @@ def _data(estimate: Estimate) -> str:
 
 
 def _responses(estimate: Estimate) -> dict[str, str]:
-    rows = {}
+    rows: dict[str, str] = {}
     for i, block in enumerate(estimate.model.blocks):
         if isinstance(block, FIR):
             taps = np.abs(np.asarray(block.taps, float))

@@ -40,9 +40,9 @@ class Table:
         width = _usual_width(rows[:_SAMPLE])
         if width < 2:
             raise ValueError(f"{path} holds no text table with two or more columns of numbers.")
-        start = _first_data_row(rows, width)
-        headers = [cells for _, cells in rows[:start] if len(cells) >= width - 1]
-        return cls(path, headers, rows[start:], delimiter)
+        body = _body(rows, width)
+        headers = [cells for _, cells in rows[: body.start] if len(cells) >= width - 1]
+        return cls(path, headers, rows[body], delimiter)
 
     def find(self, column: str | int) -> tuple[int, str]:
         """The position and name of a column, given its name or its position from 0."""
@@ -78,7 +78,7 @@ class Table:
                 values[i] = float(text.replace(",", "."))
             except ValueError:
                 raise ValueError(
-                    f"{self.path}, line {self.rows[i][0]}: {cell!r} in {name!r} is not a plain number."
+                    f"{self.path}, line {self.rows[i][0]}: {cell!r} in {name!r} is not a number."
                 ) from None
         return values
 
@@ -112,18 +112,27 @@ def _usual_width(rows: list[Row]) -> int:
     return widths.most_common(1)[0][0] if widths else 0
 
 
-def _first_data_row(rows: list[Row], width: int) -> int:
-    """The first row with no text where the body of the table has numbers."""
-    body = [
-        cells for _, cells in rows[:_SAMPLE] if len(cells) == width and _count_numbers(cells) >= 2
-    ]
-    numeric = [i for i in range(width) if sum(_count_numbers([c[i]]) for c in body) > len(body) / 2]
+def _body(rows: list[Row], width: int) -> slice:
+    """The data rows. Those with a faulty cell are kept, so that the fault is named."""
+    full = [c for _, c in rows[:_SAMPLE] if len(c) == width and _count_numbers(c) >= 2]
+    numeric = [i for i in range(width) if _count_numbers([c[i] for c in full]) > len(full) / 2]
 
-    def is_data(cells: list[str]) -> bool:
+    def share_of_numbers(cells: list[str]) -> float:
         given = [cells[i] for i in numeric if i < len(cells) and cells[i].casefold() not in MISSING]
-        return bool(given) and _count_numbers(given) == len(given)
+        return _count_numbers(given) / max(len(given), 1)
 
-    return next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), 0)
+    def is_footer(cells: list[str]) -> bool:
+        """Such as a total, labelled in a first column that otherwise holds numbers or times."""
+        label = cells[0].casefold() not in MISSING and not re.search(r"\d|nan", cells[0], re.I)
+        return label and bool(re.search(r"\d", full[0][0]))
+
+    start = next((i for i, (_, cells) in enumerate(rows) if share_of_numbers(cells) == 1), 0)
+    while start and len(rows[start - 1][1]) == width and share_of_numbers(rows[start - 1][1]):
+        start -= 1
+    end = len(rows)
+    while end > start + 1 and is_footer(rows[end - 1][1]):
+        end -= 1
+    return slice(start, end)
 
 
 def _key(name: str) -> str:

@@ -49,16 +49,15 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
     starts = model.starts(problem.lead, record.y, record.observed)
     if not learn:
         starts = [start.with_hyper(model.hyper) for start in starts]
-    budgets = [TRIAL_STEPS] * len(starts) + [FINAL_STEPS]
-    if len(starts) > 1:
-        budgets[0] = jnp.where(model.blank, 0, TRIAL_STEPS)
+    own = jnp.where(model.blank, 0, TRIAL_STEPS)  # an unfitted model is no start in itself
+    budgets = jnp.array([own] + [TRIAL_STEPS] * (len(starts) - 1) + [FINAL_STEPS])
     stacked = stack(starts)
 
     # One scan serves the trials and the final climb, so that the step is compiled once.
     def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
         final = k == len(starts)
         state = choose(final, best, begin(problem, take(stacked, k)))
-        last = state.steps + jnp.array(budgets)[k]
+        last = state.steps + budgets[k]
         state = jax.lax.while_loop(
             lambda s: (s.steps < last) & (s.gain > TOLERANCE),
             lambda s: step(problem, s, learn),
@@ -72,7 +71,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
 
 
 def _silenced(problem: Problem, mode: Mode) -> Mode:
-    """The rival with no response to its input. Without it, the search would find shapes in noise."""
+    """The rival with no response to its input. Without it, the search finds shapes in noise."""
     last = mode.model.blocks[-1]
     prior = last.prior.with_scale(0.5 / jnp.sqrt(problem.count))
     model = mode.model.with_block(

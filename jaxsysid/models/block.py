@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsysid._tools import Scalar, precise, replace, rms
 from jaxsysid.data import as_floats, as_past, as_signal, with_past
@@ -92,7 +92,7 @@ class Block(System):
         return self.following(u, mask)
 
     def following(self, x: Signal, mask: Mask) -> Self:
-        """This block adapted to its input where `mask` holds. An inner signal moves during a fit."""
+        """This block adapted to its input where `mask` holds. Inner signals move during a fit."""
         return self
 
     @property
@@ -166,7 +166,7 @@ class Block(System):
         """The size that a fit calls for, which may be the present one or lie past the ladder."""
         return self.size
 
-    def with_coefficients(self, coefficients: Float[Array, " size"]) -> Self:
+    def with_coefficients(self, coefficients: Float[ArrayLike, " size"]) -> Self:
         return replace(self, coefficients=coefficients)
 
 

@@ -225,7 +225,7 @@ def Wiener(
     linear: Block | None = None, nonlinearity: Block | None = None, noise: Gaussian | None = None
 ) -> Cascade:
     """A linear block, then a static one. By default `fit` chooses the size of both."""
-    model = Cascade(linear or FIR(), nonlinearity or Spline(), noise=noise)
+    model = Cascade(linear or FIR(), nonlinearity or Spline(), noise=noise)  # type: ignore[call-arg]
     if isinstance(model.blocks[0], Static) or not isinstance(model.blocks[1], Static):
         raise TypeError(f"Wiener takes a linear block and then a static one, not {model}.")
     return model

@@ -77,6 +77,9 @@ class Kernel(Prior):
 class TC(Kernel):
     """The first-order stable spline of the paper: `scale² · decay^max(i, j)`."""
 
+    def __init__(self, decay: ArrayLike = 0.8, scale: ArrayLike = 1.0) -> None:
+        super().__init__(decay, scale)
+
     def decorrelate(self, x: Rows) -> Rows:
         return innovations(x, jnp.arctanh(jnp.exp(-self.rate)), 0.0)
 
@@ -116,7 +119,7 @@ class Adaptive(Kernel):
 
     @property
     def restraint(self) -> np.ndarray:
-        """Left free, the correlations lock on to one resonance and the bands come out too narrow."""
+        """Left free, the correlations lock on to one resonance, and the bands are too narrow."""
         return np.array([0.0, 0.1, 1.0, 3.0, 0.0])
 
     @property

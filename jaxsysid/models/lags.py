@@ -73,7 +73,7 @@ def _correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
 
 
 def _inflation(a: np.ndarray, b: np.ndarray) -> float:
-    """How much two signals' own correlations raise their product's variance (Bartlett's formula)."""
+    """How far two signals' own correlations raise their product's variance, after Bartlett."""
     near = min(len(a), len(b)) // 20 + 1
     products = correlate(a, a)[:near] * correlate(b, b)[:near]
     return max(2 * products.sum() / products[0] - 1, 1.0) if products[0] > 0 else 1.0

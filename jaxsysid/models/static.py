@@ -64,7 +64,7 @@ class Legendre(_Global):
     def __init__(self, degree: int, constant: bool = True) -> None:
         size = checked_size(degree, "degree", 1, 30) + bool(constant)
         self.constant = bool(constant)
-        super().__init__(size, Ridge(size))
+        Block.__init__(self, size, Ridge(size))
 
     def identity(self, size: int) -> np.ndarray:
         return np.arange(size) == self.constant
@@ -95,7 +95,7 @@ class Basis(_Global):
         if not isinstance(functions, Sequence) or not all(map(callable, functions)):
             raise TypeError("Basis takes a list of functions, each from a number to a number.")
         size = checked_size(len(functions), "The number of functions", 1, MOST_FUNCTIONS)
-        super().__init__(size, Ridge(size))
+        Block.__init__(self, size, Ridge(size))
         self.functions = tuple(functions)
 
     @property
@@ -126,7 +126,7 @@ class _BSpline(Static):
         size = (
             0 if n is None else checked_size(n, "The number of coefficients", least, MOST_FUNCTIONS)
         )
-        super().__init__(size, Smooth())
+        Block.__init__(self, size, Smooth())
 
     def identity(self, size: int) -> np.ndarray:
         return (2 * np.arange(size) - size + 1) / (size - len(self.PIECES) + 1)
@@ -159,7 +159,7 @@ class _BSpline(Static):
 
 
 class Spline(_BSpline):
-    """A cubic spline with `n` coefficients and a learned smoothness. With `n` open, `fit` chooses."""
+    """A cubic spline of `n` coefficients, its smoothness learned. With `n` open, `fit` chooses."""
 
     PIECES: ClassVar = (
         (1 / 6, -1 / 2, 1 / 2, -1 / 6),

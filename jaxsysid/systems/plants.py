@@ -49,7 +49,7 @@ def plant(
     radius: tuple[float, float] = (0.7, 0.93),
     seed: int = 0,
 ) -> Plant:
-    """A random third-order filter, with poles of a radius in the given range, and a nonlinearity."""
+    """A random third-order filter, its resonance of a radius in the range, and a nonlinearity."""
     rng = np.random.default_rng(seed)
     pole = rng.uniform(*radius) * np.exp(1j * rng.uniform(0.1, 1.0))
     denominator = np.poly([pole, pole.conjugate(), rng.uniform(0, radius[0])]).real
