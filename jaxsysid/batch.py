@@ -4,7 +4,7 @@ import collections
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxsysid import sizes
-from jaxsysid._tools import take
-from jaxsysid.data import Data, Experiments, as_experiments
+from jaxsysid._tools import is_traced, replace, take
+from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimate import Estimate
 from jaxsysid.fit import checked_arguments, fit_or_flag
 from jaxsysid.methods.method import Method
@@ -25,11 +25,17 @@ CHUNK_ENTRIES = 200_000_000  # samples times coefficients in one vectorised call
 IN_TURN = 32  # members in one call on a CPU, whatever the size of the batch
 
 
+class _Member(NamedTuple):
+    estimates: Estimate  # one, or a stack
+    row: int | tuple[()]
+    data: Experiments
+
+
 class Estimates(Sequence[Estimate]):
     """The estimates of a batch, in the order of its data sets."""
 
-    def __init__(self, members: list[tuple[Estimate, int | None]]) -> None:
-        self._members = members  # each an estimate, or a stack of them and a row
+    def __init__(self, members: list[_Member]) -> None:
+        self._members = members
 
     def __len__(self) -> int:
         return len(self._members)
@@ -37,14 +43,12 @@ class Estimates(Sequence[Estimate]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Estimates(self._members[index])
-        estimate, row = self._members[index]
-        return estimate if row is None else take(estimate, row)
+        estimates, row, data = self._members[index]
+        return replace(take(estimates, row), data=data)
 
     @property
     def status(self) -> Int[np.ndarray, " members"]:
-        return np.array(
-            [e.status if row is None else e.status[row] for e, row in self._members], int
-        )
+        return np.array([member.estimates.status[member.row] for member in self._members], int)
 
     @property
     def ok(self) -> Bool[np.ndarray, " members"]:
@@ -71,19 +75,24 @@ def fit_many(
     if not isinstance(datasets, Sequence):
         raise TypeError("datasets must be a list, with one Data or list of Data for each system.")
     members = [as_experiments(data) for data in datasets]
-    if model.open_blocks:
-        keys = (jax.random.fold_in(key, i) for i in range(len(members)))
-        fits = (fit_or_flag(model, m, method, k) for m, k in zip(members, keys, strict=True))
-        return Estimates([(estimate, None) for estimate in fits])
-    return fit_stacks(model, members, method, key, vectorise=jax.default_backend() != "cpu")
+    if is_traced((key, members[:1])):
+        raise ValueError("fit_many runs on the host. Inside a trace, use jax.vmap over fit.")
+    if not model.open_blocks:
+        return fit_stacks(model, members, method, key, vectorise=jax.default_backend() != "cpu")
+    return Estimates(
+        [
+            _Member(fit_or_flag(model, member, method, jax.random.fold_in(key, i)), (), member)
+            for i, member in enumerate(members)
+        ]
+    )
 
 
 def fit_stacks(
     model: Cascade, members: list[Experiments], method: Method, key: PRNGKeyArray, vectorise: bool
 ) -> Estimates:
     """Fit members of one shape in one compiled call: together if `vectorise`, else in turn."""
-    found: dict[int, tuple[Estimate, int | None]] = {}
-    flat = [jax.tree.flatten(jax.device_get(member)) for member in members]
+    found: dict[int, _Member] = {}
+    flat = [jax.tree.flatten(unnamed(member)) for member in members]
     groups = collections.defaultdict(list)
     for i, (leaves, structure) in enumerate(flat):
         groups[structure, tuple(leaf.shape for leaf in leaves)].append(i)
@@ -96,7 +105,7 @@ def fit_stacks(
             stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
             estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), vectorise)
             estimates = jax.tree.map(np.array, take(jax.device_get(estimates), slice(len(chunk))))
-            found |= {index: (estimates, row) for row, index in enumerate(chunk)}
+            found |= {i: _Member(estimates, row, members[i]) for row, i in enumerate(chunk)}
     return Estimates([found[i] for i in range(len(members))])
 
 

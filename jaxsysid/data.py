@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, is_traced
+from jaxsysid._tools import Scalar, is_traced, replace
 
 NAMES = ("u", "y")
 
@@ -87,9 +87,6 @@ class Data(eqx.Module):
         if self.dt.ndim or not (is_traced(self.dt) or 0 < float(self.dt) < np.inf):
             raise ValueError(f"dt must be one positive number, not {dt!r}.")
 
-    def unnamed(self) -> "Data":
-        return self if self.names == NAMES else Data(self.u, self.y, self.dt, self.past)
-
 
 Experiments = tuple[Data, ...]
 
@@ -102,3 +99,8 @@ def as_experiments(data: Data | Sequence[Data]) -> Experiments:
     if len(steps) > 1 and not is_traced(steps) and not np.allclose(steps, steps[0], 1e-4, 0):
         raise ValueError(f"Experiments must share one dt, not {[float(dt) for dt in steps]}.")
     return experiments
+
+
+def unnamed(experiments: Experiments) -> Experiments:
+    """Names are static, so each pair of them would force a compilation of its own."""
+    return tuple(replace(experiment, names=NAMES) for experiment in experiments)

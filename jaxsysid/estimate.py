@@ -36,6 +36,7 @@ class Estimate(eqx.Module):
     model: Cascade
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
     status: Int[Array, ""]
+    freedom: Scalar  # the effective number of coefficients, which the priors keep below `size`
     iterations: Int[Array, ""]
     cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
     data: Experiments
@@ -196,7 +197,7 @@ def _least_effective(draws: Array) -> Scalar:
     sampled = spread > 100 * epsilon() * jnp.abs(draws[0, 0])  # some are pinned or maximised
     diagnostics = import_late("blackjax.diagnostics")
     sizes = diagnostics.effective_sample_size(changes / jnp.where(sampled, spread, 1))
-    return jnp.min(sizes, where=sampled, initial=draws[..., 0].size)
+    return jnp.min(sizes, where=sampled, initial=draws[..., 0].size * sampled.any())
 
 
 def _require_finite(**arrays: Array | None) -> None:

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record, sizes
 from jaxsysid._tools import is_traced, precise, replace
-from jaxsysid.data import Data, Experiments, as_experiments
+from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimate import Estimate
 from jaxsysid.methods.method import Method
 from jaxsysid.methods.mode import Mode
@@ -39,7 +39,7 @@ def fit(
     experiments = as_experiments(data)
     if not is_traced(experiments):
         record.check(experiments, sizes.fewest_samples(model))
-    estimate = fit_or_flag(model, experiments, method, key, progress)
+    estimate = replace(fit_or_flag(model, experiments, method, key, progress), data=experiments)
     estimate.raise_if_failed()
     if not is_traced(estimate) and estimate.cut_off:
         warnings.warn(f"The response may be longer than {estimate.model} can hold.", stacklevel=2)
@@ -67,10 +67,9 @@ def fit_or_flag(
     key: PRNGKeyArray,
     progress: sizes.Progress | None = None,
 ) -> Estimate:
-    """`fit`, with every failure left in the status."""
+    """`fit`, with every failure left in the status, and the data left out of the estimate."""
     report = progress or (lambda stage: None)
-    # Names are static, so they would force a compilation of their own.
-    given, experiments = experiments, tuple(e.unnamed() for e in experiments)
+    experiments = unnamed(experiments)
     if open_blocks := model.open_blocks:
         if is_traced((model, experiments, method, key, jnp.zeros(()))):
             raise ValueError(
@@ -93,7 +92,7 @@ def fit_or_flag(
         mode = sizes.search(model, experiments)
     report(f"Running {method.name}")
     estimate = _estimate(model, experiments, method, key, mode if method.tuned else None)
-    return replace(estimate, data=given, cut_off=jnp.asarray(cut_off))
+    return replace(estimate, cut_off=jnp.asarray(cut_off))
 
 
 @jax.jit
@@ -112,6 +111,7 @@ def _estimate(
         model=fitted,
         draws=result.draws,
         status=first_failure(failures),
+        freedom=result.freedom,
         iterations=result.iterations,
         cut_off=jnp.array(False),
         data=(),

@@ -33,8 +33,8 @@ _MESSAGES = {
     Status.CONSTANT_INPUT: f"the input {_CONSTANT}",
     Status.CONSTANT_OUTPUT: f"the output {_CONSTANT}",
     Status.RESULT_NOT_FINITE: (
-        "the fit gave NaN or infinity. Check that the basis functions are finite for any argument "
-        "in the input's units, or enable float64"
+        "the fit gave NaN or infinity. Check that your basis functions are finite in the input's "
+        "units, and that your kernel has a finite gradient; or enable float64"
     ),
     Status.STUCK_CHAIN: "the sampler could not move. Enable float64, or fit with MAP()",
 }

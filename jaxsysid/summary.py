@@ -75,8 +75,8 @@ def _responses(estimate: Estimate) -> dict[str, str]:
 
 def _notes(estimate: Estimate, errors: np.ndarray, score: float) -> list[str]:
     notes, time = [], correlation_time(errors)
-    # A flexible model explains this share of the variance of pure noise.
-    by_chance = min(estimate.model.size * time / len(errors), 0.25)
+    # The model could explain this share of the variance of pure noise.
+    by_chance = min(2 * float(estimate.freedom) * time / len(errors), 0.5)
     if 1 - (1 - score) ** 2 < max(by_chance, 0.01):
         notes.append("the input explains nothing of the output beyond chance.")
     elif time > CORRELATED and score < 0.99:

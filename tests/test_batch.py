@@ -9,7 +9,7 @@ from jaxsysid.batch import fit_stacks
 
 SYSTEMS = [s for s in sid.systems.random_systems(250, seed=7) if len(s.theta) == 4]
 MODEL, DATA = SYSTEMS[0].model, [system.data for system in SYSTEMS]
-EMPTY = sid.Data(DATA[0].u, np.full(500, np.nan), past=0.0)
+EMPTY = sid.Data(DATA[0].u, np.full(500, np.nan), past=0.0, names=("a", "b"))
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,8 @@ def test_a_failed_member_is_flagged_and_leaves_the_rest_alone(batch, key):
     assert spoiled.status[:8].tolist() == [0, 0, 0, sid.Status.TOO_FEW_SAMPLES, 0, 0, 0, 0]
     for i in np.flatnonzero(spoiled.ok):
         np.testing.assert_array_equal(spoiled[i].draws, batch[i].draws)
-    assert "too few" in str(spoiled[3])
+    assert "too few" in str(spoiled[3]) and spoiled[3].data[0].names == ("a", "b")
+    assert spoiled[3].effective_sample_size == 0
     with pytest.raises(sid.FitError, match="too few"):
         spoiled[3].simulate([1.0])
 

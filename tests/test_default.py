@@ -94,6 +94,10 @@ def test_an_unrelated_output_is_reported_as_such(estimate, seed):
     assert "Note" not in str(estimate)
 
 
+def test_a_weak_but_real_effect_is_not_denied():
+    assert "explains nothing" not in str(fit(SATURATING.record(noise=3, seed=1)[0]))
+
+
 def test_bands_cover_the_truth_and_new_measurements(estimate):
     def covered(band, truth):
         return np.mean((band.lower <= truth) & (truth <= band.upper))

@@ -75,7 +75,7 @@ def test_the_default_m_step_converges_to_theorem_3(theorem_3):
     model, statistics, _, _, cost = theorem_3
     probes = np.random.default_rng(1).normal(size=(8, model.size))
     step = jax.jit(
-        lambda m: mstep.raise_priors(m, statistics, m.colourer(), probes @ m.colourer().T)
+        lambda m: mstep.raise_priors(m, statistics, 60, m.colourer(), probes @ m.colourer().T)
     )
     for _ in range(40):
         model = step(model)

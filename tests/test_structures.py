@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 
 import jaxsysid as sid
 from jaxsysid.systems import Plant
@@ -65,3 +66,37 @@ def test_the_same_method_fits_another_cascade():
     data = sid.Data(u, clean + 0.05 * rng.normal(size=400), past=0.0)
     estimate = sid.fit(sid.Cascade(sid.Spline(32), sid.FIR(8)), data, sid.MAP())
     assert sid.fit_score(clean, estimate.model(u, 0.0)) > 0.97
+
+
+def test_a_square_root_may_start_from_rest():
+    def orifice(w):
+        return jnp.sign(w) * jnp.sqrt(jnp.abs(w))
+
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=300)
+    clean = np.asarray(orifice(np.convolve(u, [0, *TAPS])[:300]))
+    data = sid.Data(u, clean + 0.05 * rng.normal(size=300), past=0.0)
+    estimate = sid.fit(sid.Wiener(sid.FIR(6, delay=1), sid.Basis([orifice])), data, sid.MAP())
+    assert sid.fit_score(clean, estimate.model(u, 0.0)) > 0.97
+
+
+def test_a_kernel_with_no_gradient_fails_aloud():
+    class Broken(sid.kernels.Kernel):
+        def correlation(self, distance):
+            return jnp.exp(-jnp.sqrt(self.rate * distance))
+
+    u = np.random.default_rng(0).normal(size=100)
+    with pytest.raises(sid.FitError, match="finite gradient"):
+        sid.fit(sid.FIR(6, kernel=Broken(0.8)), sid.Data(u, np.convolve(u, TAPS)[:100]), sid.MAP())
+
+
+def test_stepping_map_by_hand_reaches_the_least_squares_taps():
+    rng, method = np.random.default_rng(0), sid.MAP()
+    u = rng.normal(size=2000)
+    y = np.convolve(u, TAPS)[:2000] + 0.01 * rng.normal(size=2000)
+    state = jax.jit(lambda data: method.init(sid.Cascade(sid.FIR(6)), data))(
+        sid.Data(u, y, past=0.0)
+    )
+    state = jax.lax.fori_loop(0, 3, lambda _, state: method.step(state), state)
+    expected = np.linalg.lstsq(scipy.linalg.toeplitz(u, np.zeros(6)), y)[0]
+    np.testing.assert_allclose(state.mode.model.blocks[0].taps, expected, atol=2e-5)

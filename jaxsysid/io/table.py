@@ -26,6 +26,7 @@ class Table:
     headers: list[list[str]]  # the lines above the data that could name its columns
     rows: list[Row]
     delimiter: str
+    width: int  # of most rows
 
     @classmethod
     def read(cls, path: Path) -> "Table":
@@ -41,8 +42,9 @@ class Table:
         if width < 2:
             raise ValueError(f"{path} holds no text table with two or more columns of numbers.")
         body = _body(rows, width)
-        headers = [cells for _, cells in rows[: body.start] if len(cells) >= width - 1]
-        return cls(path, headers, rows[body], delimiter)
+        above = [cells[cells[0] in ("#", "%") :] for _, cells in rows[: body.start]]
+        headers = [cells for cells in above if len(cells) >= width - 1]
+        return cls(path, headers, rows[body], delimiter, width)
 
     def find(self, column: str | int) -> tuple[int, str]:
         """The position and name of a column, given its name or its position from 0."""
@@ -52,6 +54,14 @@ class Table:
             found = exact or [i for i, cell in enumerate(cells) if _key(cell) == wanted]
             if len(found) > 1:
                 raise ValueError(f"{self.path} has {len(found)} columns named {column!r}.")
+            # Spaces cannot show an empty cell, or tell a name of two words from two names.
+            if found and (
+                len(cells) < self.width or (self.delimiter == " " and len(cells) > width)
+            ):
+                raise ValueError(
+                    f"{self.path} has {len(cells)} names over {self.width} columns, so "
+                    f"{column!r} could be the wrong one. Give the columns' positions, from 0."
+                )
             if found:
                 return found[0], cells[found[0]]
         names = max(self.headers, key=lambda cells: sum(map(bool, cells)), default=[])

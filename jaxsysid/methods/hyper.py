@@ -68,4 +68,4 @@ def _moves(prior: Prior, colourer: Array, point: Array) -> Float[Array, "k n"]:
 def newton_step(gradient: Hyper, curvature: Float[Array, "k k"]) -> Hyper:
     """A damped step, shortened so that no hyperparameter moves by more than one."""
     step = solve_positive(curvature + jnp.eye(len(gradient)), gradient)
-    return jnp.nan_to_num(step / jnp.maximum(1, jnp.abs(step).max()))
+    return step / jnp.maximum(1, jnp.abs(step).max())

@@ -1,20 +1,28 @@
 """The posterior's mode as a point estimate."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxsysid._tools import replace
+from jaxsysid._tools import precise, replace
+from jaxsysid.data import Data, as_experiments
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import Method, Result
-from jaxsysid.methods.mode import Mode, find_mode
+from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step
 from jaxsysid.methods.mstep import DECAYS
+from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
 DRAWS = 256
+
+
+class State(NamedTuple):
+    mode: Mode
+    problem: Problem
 
 
 class MAP(Method):
@@ -33,13 +41,25 @@ class MAP(Method):
         """W-MAP: the decay on the paper's grid that best predicts the last third of the data."""
         return cls(tuned=False)
 
+    @precise
+    def init(self, model: Cascade, data: Data | Sequence[Data]) -> State:
+        """The best start, for a model whose sizes are all given."""
+        record = Record(as_experiments(data), model.memory)
+        mode = find_mode(model, record, steps=0)
+        return State(mode, Problem.of(mode.model, record))
+
+    @precise
+    def step(self, state: State) -> State:
+        """One Gauss-Newton step, which also moves the noise and the hyperparameters."""
+        return state._replace(mode=gauss_newton_step(state.problem, state.mode))
+
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         if mode is None:
             mode = _hold_out(model.with_plain_priors(), record)
         laplace = Laplace.of(mode.model, mode.line)
         normals = jax.random.normal(key, (1, DRAWS, model.size))
         draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)
-        return Result(mode.model, draws, mode.steps, jnp.array(False))
+        return Result(mode.model, draws, laplace.freedom.sum(), mode.steps, jnp.array(False))
 
 
 def _hold_out(model: Cascade, record: Record) -> Mode:

@@ -14,6 +14,7 @@ from jaxsysid.record import Record
 class Result(NamedTuple):
     model: Cascade
     draws: Float[Array, "chains draws size"]
+    freedom: Float[Array, ""]
     iterations: Int[Array, ""]
     stuck: Bool[Array, ""]
 

@@ -39,7 +39,7 @@ class Mode(NamedTuple):
     steps: Int[Array, ""]
 
 
-def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
+def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = FINAL_STEPS) -> Mode:
     """Take a few steps from every start, and climb on from the best.
 
     With `learn` off, the hyperparameters stay as they are given.
@@ -50,7 +50,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
     if not learn:
         starts = [start.with_hyper(model.hyper) for start in starts]
     own = jnp.where(model.blank, 0, TRIAL_STEPS)  # an unfitted model is no start in itself
-    budgets = jnp.array([own] + [TRIAL_STEPS] * (len(starts) - 1) + [FINAL_STEPS])
+    budgets = jnp.array([own] + [TRIAL_STEPS] * (len(starts) - 1) + [steps])
     stacked = stack(starts)
 
     # One scan serves the trials and the final climb, so that the step is compiled once.
@@ -60,7 +60,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True) -> Mode:
         last = state.steps + budgets[k]
         state = jax.lax.while_loop(
             lambda s: (s.steps < last) & (s.gain > TOLERANCE),
-            lambda s: step(problem, s, learn),
+            lambda s: gauss_newton_step(problem, s, learn),
             state,
         )
         return choose(final | (state.evidence > best.evidence), state, best), None
@@ -104,7 +104,7 @@ def begin(problem: Problem, model: Cascade) -> Mode:
     )
 
 
-def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
+def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
     """Update the last block and the noise, then every coefficient and hyperparameter."""
     problem = replace(problem, weight=state.weight)
     model = problem.solve_last(state.model.settled(problem.lead, problem.trusted))
@@ -132,6 +132,7 @@ def step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
         pace = jnp.where(overshot, 0.6 * pace, jnp.minimum(1.5 * pace, 1))
         move = pace * newton_step(gradient, bend)
         gain += gradient @ move / 2
+        evidence = jnp.where(jnp.isfinite(gain), evidence, jnp.nan)  # it must not pass as converged
     model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
     return Mode(
         model,

@@ -77,12 +77,12 @@ def maximise_likelihood(model: Cascade, statistics: Statistics, count: Scalar) -
 
 
 def raise_priors(
-    model: Cascade, statistics: Statistics, colourer: Matrix, draws: Sample
+    model: Cascade, statistics: Statistics, count: Scalar, colourer: Matrix, draws: Sample
 ) -> Cascade:
     """One Newton step up Q for every hyperparameter, which converges as fast as a full M-step."""
 
     def cost(hyper: Array) -> Scalar:
-        return -prior_q(hyper, model, statistics.moment)
+        return -q_function(model.with_hyper(hyper), statistics, count)
 
     bend = curvature(model, colourer, draws, jnp.eye(model.size))
     step = newton_step(-jax.grad(cost)(model.hyper), bend)

@@ -128,9 +128,8 @@ class SAEM(Method):
         start = self._start(model, record, mode)
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
         model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
-        return Result(
-            model, state.draws.swapaxes(0, 1), state.iteration, state.stuck > state.steps / 2
-        )
+        draws, stuck = state.draws.swapaxes(0, 1), state.stuck > state.steps / 2
+        return Result(model, draws, state.ellipse.freedom.sum(), state.iteration, stuck)
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:
@@ -173,7 +172,9 @@ class SAEM(Method):
         statistics = state.statistics.blend(fresh, k.astype(float) ** -self.exponent)
         new, line = mstep.maximise_likelihood(model, statistics, problem.count), state.line
         if self.tuned:
-            new = mstep.raise_priors(new, statistics, state.ellipse.colourer, run.draws[-1])
+            new = mstep.raise_priors(
+                new, statistics, problem.count, state.ellipse.colourer, run.draws[-1]
+            )
         else:
             new, line = mstep.best_decay(new, statistics), line._replace(origin=new.coefficients)
         ellipse = Laplace.of(new, line)

@@ -23,6 +23,7 @@ class Static(Block):
 
     def propagate(self, x: Signal, changes: Float[Array, "k time"]) -> Float[Array, "k time"]:
         _, slope = jax.jvp(self.apply, (x,), (jnp.ones_like(x),))
+        slope = jnp.where(jnp.isfinite(slope), slope, 0)  # such as a square root's, at rest
         # Without the barrier, XLA recomputes the slope for every row.
         return jax.lax.optimization_barrier(slope) * changes
 
