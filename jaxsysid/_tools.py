@@ -65,11 +65,20 @@ def epsilon() -> float:
     return float(jnp.finfo(jnp.result_type(float)).eps)
 
 
+def padded_cholesky(matrix: Float[Array, "n n"], times: ArrayLike = 1) -> Float[Array, "n n"]:
+    """The lower factor, with the usual size of rounding errors added to the diagonal."""
+    padding = times * 4 * len(matrix) ** 0.5 * epsilon() * jnp.abs(matrix)
+    return jax.lax.linalg.cholesky(matrix + padding * jnp.eye(len(matrix)), symmetrize_input=False)
+
+
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The lower factor, with just enough added to the diagonal to outweigh rounding."""
-    n = len(matrix)
-    padded = matrix * (1 + 4 * n**0.5 * epsilon() * jnp.eye(n))
-    return jax.lax.linalg.cholesky(padded, symmetrize_input=False)
+    """The same, padded further if need be: a stepped input makes rounding errors add up."""
+    _, root = jax.lax.while_loop(
+        lambda state: jnp.isnan(state[1][-1, -1]) & (state[0] < 1e8),
+        lambda state: (state[0] * 20, padded_cholesky(matrix, state[0])),
+        (jnp.ones(()), jnp.full_like(matrix, jnp.nan)),
+    )
+    return root
 
 
 def solve_positive(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:

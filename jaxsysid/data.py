@@ -12,10 +12,13 @@ from jaxtyping import Array, Float
 from jaxsysid._tools import Scalar, is_traced, replace
 
 NAMES = ("u", "y")
+_HINTS = {"Band": ".value", "Data": ".u or .y"}
 
 
 def as_floats(values: Any, name: str) -> Any:
     """Any array-like as floats. Host data stays on the host, where large batches stack fast."""
+    if hint := _HINTS.get(type(values).__name__):
+        raise TypeError(f"{name} must be an array, not a {type(values).__name__}: pass its {hint}.")
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, jax.Array) or is_traced(values):

@@ -36,6 +36,7 @@ class Estimate(eqx.Module):
     model: Cascade
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
     status: Int[Array, ""]
+    weights: tuple[Float[Array, " time"], ...]  # each sample's: 0 if left out, small in a transient
     freedom: Scalar  # the effective number of coefficients, which the priors keep below `size`
     iterations: Int[Array, ""]
     cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids

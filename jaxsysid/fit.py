@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxsysid import record, sizes
+from jaxsysid import outliers, record, sizes
 from jaxsysid._tools import is_traced, precise, replace
 from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimate import Estimate
@@ -53,7 +53,10 @@ def checked_arguments(
     if not isinstance(model, Cascade | Block):
         raise TypeError(f"model must be an instance such as Wiener(), not {type(model).__name__}.")
     if not isinstance(method, Method):
-        raise TypeError(f"method must be an instance such as SAEM() or MAP(), not {method!r}.")
+        raise TypeError(
+            f"method must be an instance such as SAEM() or MAP(), not {type(method).__name__}. "
+            "The input and the output go together, as Data(u, y)."
+        )
     if method.SAMPLES and not isinstance(key, jax.Array):
         raise TypeError(f"{method.name} draws random samples: pass key=jax.random.key(0).")
     key = key if method.SAMPLES and key is not None else jax.random.key(0)
@@ -84,6 +87,7 @@ def fit_or_flag(
         )
     mode, cut_off = None, False
     if open_blocks:
+        experiments = outliers.left_out(model, open_blocks, experiments, report)
         mode, cut_off = sizes.grow(model, open_blocks, experiments, report)
         pairs = zip(model.blocks, mode.model.blocks, strict=True)
         model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
@@ -100,7 +104,8 @@ def fit_or_flag(
 def _estimate(
     model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, mode: Mode | None
 ) -> Estimate:
-    result = method.run(key, model, record.Record(experiments, model.memory), mode)
+    joined = record.Record(experiments, model.memory)
+    result = method.run(key, model, joined, mode)
     fitted = result.model.conventional()
     values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((fitted, result.draws))])
     failures = record.faults(experiments, sizes.fewest_samples(model)) | {
@@ -111,6 +116,7 @@ def _estimate(
         model=fitted,
         draws=result.draws,
         status=first_failure(failures),
+        weights=record.separate(result.weight, experiments, model.memory),
         freedom=result.freedom,
         iterations=result.iterations,
         cut_off=jnp.array(False),

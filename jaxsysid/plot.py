@@ -9,9 +9,9 @@ from jaxsysid.band import Band
 from jaxsysid.data import with_past
 from jaxsysid.estimate import Estimate
 from jaxsysid.models.fir import FIR
-from jaxsysid.summary import free_runs
+from jaxsysid.summary import counted, free_runs
 
-MOST_POINTS = 5000  # more cannot be told apart, and are slow to draw
+MOST_POINTS = 2000  # more cannot be told apart, and are slow to draw
 POINTS = {"s": 5, "color": "0.45", "linewidths": 0, "label": "measured", "rasterized": True}
 
 
@@ -38,26 +38,33 @@ def _band(axes: Axes, x: np.ndarray, band: Band, label: str | None = None) -> No
 
 
 def _label(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title)
+    axes.set_title(title, loc="left")
     # A column name with dollar signs in it is not a formula.
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.grid(alpha=0.25)
 
 
+def _measured(estimate: Estimate) -> np.ndarray:
+    """The outputs, less any that the fit left out or discounted."""
+    return np.where(counted(estimate), np.concatenate([e.y for e in estimate.data]), np.nan)
+
+
 def _simulation(axes: Axes, estimate: Estimate) -> None:
-    y = np.concatenate([e.y for e in estimate.data])
+    y = _measured(estimate)
     band = Band(*np.hstack([np.stack(run) for run in free_runs(estimate, noise=True)]))
     time, shown = np.arange(len(y)) * float(estimate.data[0].dt), slice(MOST_POINTS)
     axes.scatter(time[shown], y[shown], **POINTS)  # type: ignore[arg-type]
-    _band(axes, time[shown], Band(*(part[shown] for part in band)), "free run")
+    _band(
+        axes, time[shown], Band(*(part[shown] for part in band)), "free run, with noise in its band"
+    )
     for start in np.cumsum([len(e.y) for e in estimate.data[:-1]]):
         if start < MOST_POINTS:
             axes.axvline(float(time[start]), color="0.2", linestyle=":")
     part = f" (the first {MOST_POINTS} samples)" if len(y) > MOST_POINTS else ""
     _label(axes, f"Free-run simulation of the fitted data{part}", "time", estimate.data[0].names[1])
     axes.margins(x=0)
-    axes.legend(loc="upper right", ncols=2)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
 
 
 def _impulse(axes: Axes, estimate: Estimate, index: int) -> None:
@@ -83,9 +90,9 @@ def _nonlinearity(axes: Axes, estimate: Estimate, index: int) -> None:
     w, (input_name, output_name) = np.concatenate(inputs), estimate.data[0].names
     last = index == len(model.blocks) - 1
     if last:
-        y, every = np.concatenate([e.y for e in estimate.data]), len(w) // MOST_POINTS + 1
+        y, every = _measured(estimate), len(w) // MOST_POINTS + 1
         axes.scatter(w[::every], y[::every], **POINTS)  # type: ignore[arg-type]
-    grid = np.linspace(w.min(), w.max(), 200)
+    grid = np.linspace(*np.quantile(w[counted(estimate)], [0, 1]), 200)
     _band(axes, grid, estimate.nonlinearity(grid, index))
     _label(
         axes, "Nonlinearity", f"{input_name}, filtered" if index else input_name, output_name * last

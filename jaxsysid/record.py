@@ -38,6 +38,14 @@ class Record(eqx.Module):
         self.starts = sum(e.past is None for e in experiments)
 
 
+def separate(
+    signal: Float[Array, " time"], experiments: Experiments, memory: int
+) -> tuple[Array, ...]:
+    """Each experiment's part of a signal that lies along a record's output."""
+    ends = np.cumsum([memory + len(e.y) for e in experiments]) - memory
+    return tuple(signal[end - len(e.y) : end] for e, end in zip(experiments, ends, strict=True))
+
+
 def faults(experiments: Experiments, fewest: int, xp: Any = jnp) -> dict[Status, Any]:
     """What is wrong with the values, if anything, computed by `jax.numpy` or by `numpy`."""
     dtype = jnp.result_type(float)

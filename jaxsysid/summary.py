@@ -1,7 +1,6 @@
 """An estimate in words."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsysid.band import Band
@@ -20,7 +19,8 @@ def describe(estimate: Estimate) -> str:
     title = f"{estimate.model}, fitted by {estimate.method}"
     if not estimate.ok:
         return f"{title}\n  Failed: {Status(int(estimate.status)).message}."
-    y, simulated = _settled_outputs(estimate)
+    y = np.concatenate([e.y for e in estimate.data])[counted(estimate)]
+    simulated = np.concatenate([band.value for band in free_runs(estimate)])[counted(estimate)]
     rows = {"status": "ok", "data": _data(estimate)} | _responses(estimate)
     rows["noise"] = f"standard deviation {estimate.model.noise.std:.3g}"
     score = float(fit_score(y, simulated))
@@ -37,19 +37,10 @@ def free_runs(estimate: Estimate, noise: bool = False) -> list[Band]:
     return [jax.device_get(estimate.simulate(e.u, e.past, noise=noise)) for e in estimate.data]
 
 
-def _settled_outputs(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
-    """The measured outputs and their simulations, once any unknown past has died away."""
-    model, pairs = estimate.model, []
-    for e, band in zip(estimate.data, free_runs(estimate), strict=True):
-        keep = np.isfinite(e.y)
-        if e.past is None:
-            unknown = jnp.arange(model.memory + len(e.u)) < model.memory
-            keep &= (model.reach(unknown.astype(float)) < 0.01) | (
-                np.arange(len(e.u)) >= len(e.u) / 2
-            )
-        pairs.append(np.stack([e.y, band.value])[:, keep])
-    y, simulated = np.hstack(pairs)
-    return y, simulated
+def counted(estimate: Estimate) -> np.ndarray:
+    """Which samples of all the experiments the fit relied on."""
+    weights = np.concatenate(estimate.weights)
+    return weights > weights.max() / 2
 
 
 def _data(estimate: Estimate) -> str:
@@ -78,14 +69,22 @@ def _notes(estimate: Estimate, errors: np.ndarray, score: float) -> list[str]:
     # The model could explain this share of the variance of pure noise.
     by_chance = min(2 * float(estimate.freedom) * time / len(errors), 0.5)
     if 1 - (1 - score) ** 2 < max(by_chance, 0.01):
-        notes.append("the input explains nothing of the output beyond chance.")
+        notes.append("the input explains nothing of the output, as far as this model can find.")
     elif time > CORRELATED and score < 0.99:
         notes.append(
             f"the errors are correlated over about {time:.0f} samples. The bands assume "
             "independent errors, so they are too narrow."
         )
+    for number, (e, weights) in enumerate(zip(estimate.data, estimate.weights, strict=True)):
+        if len(rows := np.flatnonzero(np.isfinite(e.y) & (np.asarray(weights) == 0))):
+            listed = ", ".join(map(str, rows[:10])) + (", ..." if len(rows) > 10 else "")
+            which = f" of experiment {number}" if len(estimate.data) > 1 else ""
+            notes.append(f"gross errors were left out, at rows {listed}{which}, counting from 0.")
     if estimate.cut_off:
         notes.append("the response may be longer than this record can show, or a model can hold.")
     if estimate.sampled and estimate.effective_sample_size < FEW_DRAWS:
-        notes.append("the chains mixed slowly, so the bands are rough. More draws would help.")
+        notes.append(
+            "the chains mixed slowly, so the bands are rough, and the model may suit the data badly. "
+            "Check it on fresh data, and try SAEM(draws=1000)."
+        )
     return notes

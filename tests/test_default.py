@@ -98,6 +98,31 @@ def test_a_weak_but_real_effect_is_not_denied():
     assert "explains nothing" not in str(fit(SATURATING.record(noise=3, seed=1)[0]))
 
 
+@pytest.mark.parametrize("error", [10.0, -9999.0])
+def test_gross_errors_are_left_out_and_named(error):
+    y = DATA.y + error * np.isin(np.arange(1000), [400, 650])
+    estimate = fit(sid.Data(DATA.u, y))
+    assert free_run_fit(SATURATING, estimate) > 0.97
+    assert "gross errors were left out, at rows 400, 650," in str(estimate)
+
+
+def test_the_extremes_of_a_steep_nonlinearity_are_kept():
+    system = Plant(SATURATING.taps, lambda w: np.exp(1.5 * w), 0.5)
+    data, _ = system.record(noise=0.02)
+    assert data.y.max() > 5 * np.quantile(data.y, 0.95)
+    assert np.all(fit(data).weights[0] > 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stepped_input_does_not_break_float32(seed):
+    rng = np.random.default_rng(seed)
+    u = np.repeat(rng.uniform(-1, 1, 20), 50)
+    w = np.convolve(np.pad(u, (100, 0), "edge"), SATURATING.taps)[100:1100]
+    clean = np.cos(1.5 * w / w.std())
+    estimate = fit(sid.Data(u, clean + 0.02 * rng.normal(size=1000)))
+    assert sid.fit_score(clean, estimate.simulate(u).value) > 0.98
+
+
 def test_bands_cover_the_truth_and_new_measurements(estimate):
     def covered(band, truth):
         return np.mean((band.lower <= truth) & (truth <= band.upper))

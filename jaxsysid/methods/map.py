@@ -59,7 +59,9 @@ class MAP(Method):
         laplace = Laplace.of(mode.model, mode.line)
         normals = jax.random.normal(key, (1, DRAWS, model.size))
         draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)
-        return Result(mode.model, draws, laplace.freedom.sum(), mode.steps, jnp.array(False))
+        return Result(
+            mode.model, draws, mode.weight, laplace.freedom.sum(), mode.steps, jnp.array(False)
+        )
 
 
 def _hold_out(model: Cascade, record: Record) -> Mode:

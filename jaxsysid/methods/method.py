@@ -14,6 +14,7 @@ from jaxsysid.record import Record
 class Result(NamedTuple):
     model: Cascade
     draws: Float[Array, "chains draws size"]
+    weight: Float[Array, " time"]
     freedom: Float[Array, ""]
     iterations: Int[Array, ""]
     stuck: Bool[Array, ""]

@@ -129,7 +129,9 @@ class SAEM(Method):
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
         model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
         draws, stuck = state.draws.swapaxes(0, 1), state.stuck > state.steps / 2
-        return Result(model, draws, state.ellipse.freedom.sum(), state.iteration, stuck)
+        return Result(
+            model, draws, state.problem.weight, state.ellipse.freedom.sum(), state.iteration, stuck
+        )
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.linalg import toeplitz
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, cholesky, invert_lower, is_traced, replace
+from jaxsysid._tools import Scalar, invert_lower, is_traced, padded_cholesky, replace
 from jaxsysid.models.priors import Prior, Rows, innovations
 
 __all__ = ["DC", "TC", "Adaptive", "Kernel", "StableSpline"]
@@ -54,7 +54,7 @@ class Kernel(Prior):
     def decorrelate(self, x: Rows) -> Rows:
         """Whiten the stationary process. Override this where a closed form exists."""
         matrix = toeplitz(self.correlation(jnp.arange(x.shape[-1], dtype=float)))
-        return x @ invert_lower(cholesky(matrix)).T
+        return x @ invert_lower(padded_cholesky(matrix)).T
 
     def log_envelope(self, k: Float[Array, " n"]) -> Float[Array, " n"]:
         return -self.rate * k

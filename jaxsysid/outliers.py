@@ -1,0 +1,61 @@
+"""Gross errors in the output, such as a logger's −9999. This runs outside any trace.
+
+A flexible nonlinearity would grow a spike to reach one. But a steep nonlinearity has true samples
+just as far out, so only the evidence can tell the two apart.
+"""
+
+import jax
+import numpy as np
+
+from jaxsysid import sizes
+from jaxsysid._tools import replace
+from jaxsysid.data import Experiments
+from jaxsysid.methods.mode import Mode
+from jaxsysid.models.cascade import Cascade
+
+FAR = 5  # standard deviations of the noise
+
+
+def left_out(
+    model: Cascade, open_blocks: list[int], experiments: Experiments, progress: sizes.Progress
+) -> Experiments:
+    """The experiments, with any gross errors marked as missing."""
+    y = np.concatenate([e.y for e in experiments])
+    known = np.isfinite(y)
+    if not known.any():
+        return experiments
+    low, high = np.quantile(y[known], [0.05, 0.95])
+    suspect = known & ((y < 2 * low - high) | (y > 2 * high - low))
+    if not suspect.any():
+        return experiments
+    wary, _ = sizes.grow(model, open_blocks, _without(experiments, suspect), progress)
+    predicted = np.concatenate([_predict(wary.model, e.u, e.past) for e in experiments])
+    errors = (y - predicted)[suspect] / wary.model.noise.std
+    wrong = np.abs(errors) > FAR
+    if not wrong.any():
+        return experiments
+    # A gross error is rare, and may fall anywhere in the output's range.
+    gross = np.log(wrong.sum() / known.sum() / np.ptp(y[known]))
+    ordinary = -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * wary.model.noise.std)
+    trusting = sizes.search(wary.model, experiments)
+    evidence = _evidence(wary, (known & ~suspect).sum()) + np.where(wrong, gross, ordinary).sum()
+    if not evidence > np.nan_to_num(_evidence(trusting, known.sum()), nan=-np.inf):
+        return experiments
+    suspect[suspect] = wrong
+    return _without(experiments, suspect)
+
+
+@jax.jit
+def _predict(model: Cascade, u: jax.Array, past: jax.Array | None) -> jax.Array:
+    return model(u, past)
+
+
+def _evidence(mode: Mode, samples: int) -> float:
+    """In the user's units, since the standard ones depend on which samples count."""
+    return float(mode.evidence) - samples * np.log(float(mode.model.blocks[-1].output_units.spread))
+
+
+def _without(experiments: Experiments, rows: np.ndarray) -> Experiments:
+    parts = np.split(rows, np.cumsum([len(e.y) for e in experiments[:-1]], dtype=int))
+    pairs = zip(experiments, parts, strict=True)
+    return tuple(replace(e, y=np.where(part, np.nan, e.y)) for e, part in pairs)
