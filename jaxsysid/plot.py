@@ -92,7 +92,8 @@ def _nonlinearity(axes: Axes, estimate: Estimate, index: int) -> None:
     if last:
         y, every = _measured(estimate), len(w) // MOST_POINTS + 1
         axes.scatter(w[::every], y[::every], **POINTS)  # type: ignore[arg-type]
-    grid = np.linspace(*np.quantile(w[counted(estimate)], [0, 1]), 200)
+    covered = w[counted(estimate)]
+    grid = np.linspace(covered.min(), covered.max(), 200)
     _band(axes, grid, estimate.nonlinearity(grid, index))
     _label(
         axes, "Nonlinearity", f"{input_name}, filtered" if index else input_name, output_name * last

@@ -84,7 +84,7 @@ def _notes(estimate: Estimate, errors: np.ndarray, score: float) -> list[str]:
         notes.append("the response may be longer than this record can show, or a model can hold.")
     if estimate.sampled and estimate.effective_sample_size < FEW_DRAWS:
         notes.append(
-            "the chains mixed slowly, so the bands are rough, and the model may suit the data badly. "
-            "Check it on fresh data, and try SAEM(draws=1000)."
+            "the chains mixed slowly, so the bands are rough, and the model may not suit the "
+            "data. Check it on fresh data, and try SAEM(draws=1000)."
         )
     return notes

@@ -68,7 +68,7 @@ class SAEM(Method):
         samples: int = 8,
         chains: int = 4,
         draws: int = 64,
-        burn_in: tuple[int, int] = (4, 0),
+        burn_in: tuple[int, int] = (8, 0),
         exponent: ArrayLike = 0.6,
         tolerance: ArrayLike = 0.0,
         tuned: bool = True,
