@@ -1,5 +1,6 @@
 """Choosing the sizes that the user left open. This runs outside any trace."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -111,7 +112,6 @@ def _misfits(mode: Mode, experiments: Experiments) -> list[tuple[Array, Array, A
         standard = block.input_units.standardise(x)
         information = mode.line.information[at, at]
         misfits.append((standard, residual, pull, information))
-        (pull,) = jax.vjp(lambda x, block=block: block.evaluate(block.coefficients, x), standard)[
-            1
-        ](pull)
+        _, pull_back = jax.vjp(functools.partial(block.evaluate, block.coefficients), standard)
+        (pull,) = pull_back(pull)
     return misfits[::-1]

@@ -56,7 +56,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = F
     # One scan serves the trials and the final climb, so that the step is compiled once.
     def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
         final = k == len(starts)
-        state = choose(final, best, begin(problem, take(stacked, k)))
+        state = choose(final, best, _begin(problem, take(stacked, k)))
         last = state.steps + budgets[k]
         state = jax.lax.while_loop(
             lambda s: (s.steps < last) & (s.gain > TOLERANCE),
@@ -65,7 +65,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = F
         )
         return choose(final | (state.evidence > best.evidence), state, best), None
 
-    best, _ = jax.lax.scan(stage, begin(problem, starts[0]), jnp.arange(len(budgets)))
+    best, _ = jax.lax.scan(stage, _begin(problem, starts[0]), jnp.arange(len(budgets)))
     silent = _silenced(problem, best)
     return choose(learn & (best.evidence < silent.evidence), silent, best)
 
@@ -74,10 +74,8 @@ def _silenced(problem: Problem, mode: Mode) -> Mode:
     """The rival with no response to its input. Without it, the search finds shapes in noise."""
     last = mode.model.blocks[-1]
     prior = last.prior.with_scale(0.5 / jnp.sqrt(problem.count))
-    model = mode.model.with_block(
-        -1, replace(last, coefficients=0 * last.coefficients, prior=prior)
-    )
-    model = with_noise(model, jnp.ones(()))
+    last = replace(last, coefficients=0 * last.coefficients, prior=prior)
+    model = with_noise(mode.model.with_block(-1, last), jnp.ones(()))
     evidence = -problem.count * jnp.log(2 * jnp.pi * jnp.e) / 2
     return mode._replace(
         model=model,
@@ -88,7 +86,7 @@ def _silenced(problem: Problem, mode: Mode) -> Mode:
     )
 
 
-def begin(problem: Problem, model: Cascade) -> Mode:
+def _begin(problem: Problem, model: Cascade) -> Mode:
     line = Linearisation.flat(model, jnp.zeros((len(model.blocks) - 1, model.size)))
     return Mode(
         model=model,
@@ -134,15 +132,5 @@ def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode
         gain += gradient @ move / 2
         evidence = jnp.where(jnp.isfinite(gain), evidence, jnp.nan)  # it must not pass as converged
     model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
-    return Mode(
-        model,
-        problem.weight,
-        line,
-        laplace.freedom,
-        evidence,
-        likelihood,
-        gain,
-        move,
-        pace,
-        state.steps + 1,
-    )
+    freedom, steps = laplace.freedom, state.steps + 1
+    return Mode(model, problem.weight, line, freedom, evidence, likelihood, gain, move, pace, steps)

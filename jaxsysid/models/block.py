@@ -171,10 +171,7 @@ class Block(System):
 
 
 def checked_size(size: Any, name: str, least: int, most: int) -> int:
-    if (
-        isinstance(size, bool)
-        or not isinstance(size, int | np.integer)
-        or not least <= size <= most
-    ):
+    whole = isinstance(size, int | np.integer) and not isinstance(size, bool)
+    if not (whole and least <= size <= most):
         raise ValueError(f"{name} must be a whole number from {least} to {most}, not {size!r}.")
     return int(size)

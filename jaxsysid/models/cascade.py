@@ -174,16 +174,13 @@ class Cascade(System):
 
     def settled(self, lead: Lead, mask: Mask) -> Self:
         """This model with each inner signal at its proper gain, and the next block placed on it."""
-        blocks, x = list(self.blocks), None
-        for i, block in enumerate(blocks[:-1]):
-            blocks[i] = block = block.normalised() if self.rigid else block
-            x = (
-                block.output_units.restore(block.coefficients @ lead)
-                if x is None
-                else block.apply(x)
-            )
-            blocks[i + 1] = blocks[i + 1].following(x, _extend(mask, x))
-        return self.with_blocks(blocks)
+        model = self
+        for i in range(len(self.blocks) - 1):
+            if self.rigid:
+                model = model.with_block(i, model.blocks[i].normalised())
+            x = model.outputs(lead)[i]
+            model = model.with_block(i + 1, model.blocks[i + 1].following(x, _extend(mask, x)))
+        return model
 
     def pins(self, lead: Lead, mask: Mask) -> Float[Array, "blocks-1 size"]:
         """Rows `a` such that holding `a @ coefficients` at 1 fixes every inner signal's scale.

@@ -29,9 +29,8 @@ def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> li
     gram = envelope[:, None] * (design @ design.T) * envelope
     whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
     changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
-    guesses = (
-        jnp.vstack([whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)]) @ whiten
-    )
+    linear, even = whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)
+    guesses = jnp.vstack([linear, even]) @ whiten
     return list(guesses / jnp.linalg.norm(guesses, axis=1, keepdims=True))
 
 
@@ -50,9 +49,8 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
     n, samples = len(taps), len(misfit.residual)
     x = misfit.input - misfit.input.mean()
     pairs = [(x, misfit.pull), (x, misfit.residual), (x**2, misfit.residual)]
-    scores = np.max([_correlation_scores(*pair) for pair in pairs], axis=0)[
-        delay + n : samples // 2
-    ]
+    beyond = slice(delay + n, samples // 2)
+    scores = np.max([_correlation_scores(*pair)[beyond] for pair in pairs], axis=0)
     if len(scores) and scores.max() > 5:
         # The first of the strong lags, because a periodic input repeats them.
         lag = n + np.argmax(scores > 0.8 * scores.max())

@@ -30,10 +30,8 @@ class Static(Block):
     def following(self, x: Signal, mask: Mask) -> Self:
         if self.rigid:
             return replace(self, input_units=Units(jnp.zeros(()), jnp.ones(())))
-        low, high = (
-            jnp.min(x, where=mask, initial=jnp.inf),
-            jnp.max(x, where=mask, initial=-jnp.inf),
-        )
+        low = jnp.min(x, where=mask, initial=jnp.inf)
+        high = jnp.max(x, where=mask, initial=-jnp.inf)
         ends = self.input_units.standardise(jnp.stack([low, high])) * self.MARGIN
         # Moving only when needed lets the search for the mode settle.
         suits = jnp.all(jnp.abs(ends - jnp.array([-1, 1])) < 0.1)
@@ -123,10 +121,7 @@ class _BSpline(Static):
     LADDER: ClassVar = (8, 12, 24, 48, 96, 192)
 
     def __init__(self, n: int | None = None) -> None:
-        least = len(self.PIECES)
-        size = (
-            0 if n is None else checked_size(n, "The number of coefficients", least, MOST_FUNCTIONS)
-        )
+        size = 0 if n is None else checked_size(n, "n", len(self.PIECES), MOST_FUNCTIONS)
         Block.__init__(self, size, Smooth())
 
     def identity(self, size: int) -> np.ndarray:
@@ -142,10 +137,8 @@ class _BSpline(Static):
         value = slope = jnp.zeros_like(x)
         windows = jnp.stack([coefficients[k : k + intervals] for k in range(order)])
         for row in (np.transpose(self.PIECES) @ windows)[::-1]:  # Horner's rule
-            value, slope = (
-                value * inside + row.at[index].get(mode="promise_in_bounds"),
-                slope * inside + value,
-            )
+            slope = slope * inside + value
+            value = value * inside + row.at[index].get(mode="promise_in_bounds")
         return value + slope * (offset - inside)
 
     def first_size(self, samples: int) -> int:
