@@ -1,7 +1,5 @@
 """The other ways to fit one of the paper's systems. Each gives FIT_g, FIT_f and seconds."""
 
-import functools
-
 import blackjax
 import jax
 import jax.numpy as jnp
@@ -13,7 +11,7 @@ from common import run_peer, timed
 from numba_wsa import w_sa
 from numpy.polynomial.legendre import legval
 
-PRIOR_STEPS = 30_000
+PRIOR_STEPS = 20_000
 
 
 def scores(system, taps, theta):
@@ -57,7 +55,7 @@ def jax_sysid(systems, python):
             "order": len(system.denominator) - 1,
             "degree": len(system.theta),
             "starts": 3,
-            "adam": 0,
+            "adam": 1000,
         }
         for system in systems
     ]
@@ -70,9 +68,8 @@ def prior_ellipse_rate(system, estimate, key):
 
     It is given the default's hyperparameters and nonlinearity, and starts at the posterior mean.
     """
-    run = functools.partial(_chain, key, estimate.model, lagged_inputs(system), system.data.y)
-    run()[0].block_until_ready()
-    draws, seconds = timed(run)
+    arguments = key, estimate.model, lagged_inputs(system), system.data.y
+    draws, seconds = timed(_chain.lower(*arguments).compile(), *arguments)
     draws /= jnp.linalg.norm(draws, axis=1, keepdims=True)
     sizes = blackjax.diagnostics.effective_sample_size((draws / draws.std(axis=0))[None])
     return float(sizes.min()) / seconds

@@ -18,9 +18,11 @@ RESULTS = Path(__file__).parent / "results"
 
 
 def use_one_core():
-    """Call this before JAX first computes, which is when it sizes its thread pool."""
+    """Pin every thread, present and future. Only Linux allows it."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        core = min(os.sched_getaffinity(0))
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), {core})
 
 
 def timed(function, *args, **kwargs):

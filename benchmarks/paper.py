@@ -13,16 +13,24 @@ import jaxsysid as sid
 EXPONENTS = (0.2, 0.4, 0.6, 0.8, 1.0)
 
 
-def fit_all(systems, method):
-    """The estimates, and each system's share of the compiled time of its batch."""
-    estimates, seconds = [None] * len(systems), np.zeros(len(systems))
+def batches(systems):
+    """Systems of one degree share a model. Yields it with their positions and data."""
     degrees = np.array([len(system.theta) for system in systems])
     for degree in np.unique(degrees):
         members = np.flatnonzero(degrees == degree)
-        model, data = systems[members[0]].model, [systems[i].data for i in members]
-        key = jax.random.key(degree)
-        sid.fit_many(model, data[:1], method, key=key)
-        batch, total = timed(sid.fit_many, model, data, method, key=key)
+        yield systems[members[0]].model, members, [systems[i].data for i in members]
+
+
+def compile_all(systems, method):
+    for model, _, data in batches(systems):
+        sid.fit_many(model, data[:1], method, key=jax.random.key(0))
+
+
+def fit_all(systems, method):
+    """The estimates, and each system's share of its batch's time."""
+    estimates, seconds = [None] * len(systems), np.zeros(len(systems))
+    for model, members, data in batches(systems):
+        batch, total = timed(sid.fit_many, model, data, method, key=jax.random.key(members[0]))
         for i, estimate in zip(members, batch, strict=True):
             estimates[i], seconds[i] = estimate, total / len(members)
     return estimates, seconds
@@ -77,21 +85,35 @@ def main():
     use_one_core()
     jax.config.update("jax_enable_x64", True)
     systems = sid.systems.random_systems(options.systems, options.seed)
-    few, results = systems[: options.subset], {}
-
-    results["default"], estimates = evaluate(systems, sid.SAEM())
-    baselines.numba_w_sa(systems[0], 0)
-    numba = np.array([baselines.numba_w_sa(system, i) for i, system in enumerate(systems)])
+    few = systems[: options.subset]
+    published = {
+        "W-SA": (systems, sid.SAEM.as_published()),
+        "W-MC": (few, sid.MCEM()),
+        "W-MAP": (few, sid.MAP.as_published()),
+    }
+    print("Compiling", flush=True)
+    for job in [*published.values(), (systems, sid.SAEM())]:
+        compile_all(*job)
     with jax.enable_x64(False):
-        results["default, float32"], _ = evaluate(systems, sid.SAEM())
+        compile_all(systems, sid.SAEM())
+    baselines.numba_w_sa(systems[0], 0)
+
+    print("Measuring", flush=True)
+    rounds = []  # the headline rivals take turns, so that a slow spell of the machine hits them all
+    for _ in range(3):
+        double, estimates = evaluate(systems, sid.SAEM())
+        with jax.enable_x64(False):
+            single, _ = evaluate(systems, sid.SAEM())
+        numba = [baselines.numba_w_sa(system, i) for i, system in enumerate(systems)]
+        rounds.append((double, single, numba))
+    double, single, numba = (np.median(runs, axis=0) for runs in zip(*rounds, strict=True))
+    results = {"default": double, "default, float32": single, "W-SA, numba": numba[:, :3]}
+    print(f"Speed over numba: {numba[:, 2].sum() / double[:, 2].sum():.1f}", flush=True)
     ours = [float(e.effective_sample_size) for e in estimates[: len(few)]]
     ours /= results["default"][: len(few), 2]
     pairs = zip(few, estimates, strict=False)
     plain = [baselines.prior_ellipse_rate(*pair, jax.random.key(0)) for pair in pairs]
-    results["W-SA, numba"] = numba[:, :3]
-    results["W-SA"], _ = evaluate(systems, sid.SAEM.as_published())
-    results["W-MC"], _ = evaluate(few, sid.MCEM())
-    results["W-MAP"], _ = evaluate(few, sid.MAP.as_published())
+    results |= {name: evaluate(*job)[0] for name, job in published.items()}
     results["least squares"] = np.array([baselines.least_squares(system) for system in systems])
     if options.peer:
         results["jax-sysid"] = np.array(baselines.jax_sysid(few, options.peer))

@@ -21,7 +21,7 @@ from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
-MOST_THINNING = 8
+MOST_THINNING = 3
 THINNED_TIME = 3  # thin until about this many kept draws make one independent draw
 
 
