@@ -4,14 +4,20 @@ from jaxsysid import systems
 from jaxsysid.band import Band
 from jaxsysid.batch import Estimates, fit_many
 from jaxsysid.data import Data
-from jaxsysid.estimate import Estimate
+from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import fit
 from jaxsysid.io.read import read
+from jaxsysid.methods import criteria
+from jaxsysid.methods.density import information_potential, renyi_entropy
+from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.map import MAP
 from jaxsysid.methods.saem import MCEM, SAEM
 from jaxsysid.models import kernels, noise
 from jaxsysid.models.cascade import Cascade, Wiener
 from jaxsysid.models.fir import FIR
+from jaxsysid.models.grey import StateSpace
+from jaxsysid.models.ode import ODE
+from jaxsysid.models.parameters import Bounded, Curve, Diagonal, Fixed, Positive, Symmetric, Varying
 from jaxsysid.models.static import Basis, Legendre, PiecewiseLinear, Spline
 from jaxsysid.scores import fit_score
 from jaxsysid.status import FitError, Status
@@ -20,24 +26,37 @@ __all__ = [
     "FIR",
     "MAP",
     "MCEM",
+    "ODE",
     "SAEM",
     "Band",
     "Basis",
+    "Bounded",
     "Cascade",
+    "Curve",
     "Data",
+    "Diagonal",
     "Estimate",
     "Estimates",
     "FitError",
+    "Fixed",
+    "IterativeLearning",
     "Legendre",
     "PiecewiseLinear",
+    "Positive",
     "Spline",
+    "StateSpace",
     "Status",
+    "Symmetric",
+    "Varying",
     "Wiener",
+    "criteria",
     "fit",
     "fit_many",
     "fit_score",
+    "information_potential",
     "kernels",
     "noise",
     "read",
+    "renyi_entropy",
     "systems",
 ]

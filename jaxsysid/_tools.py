@@ -28,6 +28,18 @@ def choose(condition: Bool[ArrayLike, ""], yes: T, no: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
+def when(condition: Bool[ArrayLike, ""], compute: Callable[[], T], default: T) -> T:
+    """`lax.cond`, except that under `vmap` it skips `compute` if no member of the batch needs it."""
+    return jax.lax.while_loop(
+        lambda state: state[0], lambda _: (jnp.array(False), compute()), (condition, default)
+    )[1]
+
+
+def blank(function: Callable[..., T], *arguments: Any) -> T:
+    """Zeros in the shape of a function's result, to start a loop without compiling it twice."""
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
+
+
 def stack(trees: list[T]) -> T:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
@@ -81,6 +93,11 @@ def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return root
 
 
+def gram(rows: Float[Array, "n samples"]) -> Float[Array, "n n"]:
+    """`rows @ rows.T`. For a few rows, XLA's batched product is far slower than plain sums."""
+    return rows @ rows.T if len(rows) > 6 else jnp.sum(rows[:, None] * rows, axis=-1)
+
+
 def solve_positive(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:
     return jax.scipy.linalg.cho_solve((cholesky(matrix), True), vector)
 
@@ -89,9 +106,11 @@ def invert_lower(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return solve_triangular(matrix, jnp.eye(len(matrix)), lower=True)
 
 
-def rms(x: Float[Array, "*batch time"], mask: Bool[Array, " time"]) -> Float[Array, "*batch"]:
+def rms(
+    x: Float[Array, "*batch time"], mask: Bool[Array, "*#batch time"]
+) -> Float[Array, "*batch"]:
     """Root mean square where `mask` holds, safe from overflow in any units."""
     x = jnp.where(mask, x, 0)
     peak = jnp.max(jnp.abs(x), axis=-1, keepdims=True)
     peak = jnp.where(peak > 0, peak, 1)
-    return peak[..., 0] * jnp.sqrt(jnp.sum((x / peak) ** 2, axis=-1) / mask.sum())
+    return peak[..., 0] * jnp.sqrt(jnp.sum((x / peak) ** 2, axis=-1) / jnp.maximum(mask.sum(-1), 1))

@@ -1,8 +1,9 @@
-"""An estimate of a quantity, with a credible interval around each element."""
+"""An estimate of a quantity, with an interval around each element."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._tools import is_traced
@@ -19,10 +20,22 @@ class Band(NamedTuple):
         lower, upper = jnp.quantile(draws, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
         return cls(value, jnp.minimum(lower, value), jnp.maximum(upper, value))
 
-    def widened(self, margin: ArrayLike) -> "Band":
-        """With an independent error added, whose own interval is `±margin`."""
-        below, above = (jnp.hypot(end - self.value, margin) for end in (self.lower, self.upper))
-        return Band(self.value, self.value - below, self.value + above)
+    @classmethod
+    def normal(cls, value: Array, std: Array, level: ArrayLike) -> "Band":
+        margin = ndtri((1 + jnp.asarray(level)) / 2) * std
+        return cls(value, value - margin, value + margin)
+
+    def widened(self, lower: ArrayLike, upper: ArrayLike) -> "Band":
+        """With an independent error added, whose own interval has these ends."""
+        below = jnp.hypot(self.lower - self.value, lower)
+        return Band(
+            self.value, self.value - below, self.value + jnp.hypot(self.upper - self.value, upper)
+        )
+
+    def within(self, low: ArrayLike, high: ArrayLike) -> "Band":
+        """Cut back to these limits, as far as its value allows."""
+        lower = jnp.clip(low, self.lower, self.value)
+        return Band(self.value, lower, jnp.clip(high, self.value, self.upper))
 
 
 def checked_level(level: float) -> float:

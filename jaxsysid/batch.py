@@ -11,14 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
-from jaxsysid import sizes
-from jaxsysid._tools import is_traced, replace, take
+from jaxsysid._tools import blank, is_traced, replace, take
 from jaxsysid.data import Data, Experiments, as_experiments, unnamed
-from jaxsysid.estimate import Estimate
-from jaxsysid.fit import checked_arguments, fit_or_flag
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.fit import Model, checked_arguments, family, fit_or_flag
 from jaxsysid.methods.method import Method
-from jaxsysid.models.block import Block
-from jaxsysid.models.cascade import Cascade
 from jaxsysid.status import Status
 
 CHUNK_ENTRIES = 200_000_000  # samples times coefficients in one vectorised call: about 8 GB
@@ -60,7 +57,7 @@ class Estimates(Sequence[Estimate]):
 
 
 def fit_many(
-    model: Cascade | Block,
+    model: Model,
     datasets: Sequence[Data | Sequence[Data]],
     method: Method | None = None,
     *,
@@ -68,8 +65,8 @@ def fit_many(
 ) -> Estimates:
     """Fit `model` to each data set on its own. A member that fails is flagged in `.ok`.
 
-    Member `i` gets the key `jax.random.fold_in(key, i)`. On a GPU, members of one shape are fitted
-    together if every size is given. On a CPU that is slower than fitting them in turn.
+    Member `i` gets the key `jax.random.fold_in(key, i)`. Members of one shape share a compiled
+    call if every size is given, and are vectorised wherever that is faster.
     """
     model, method, key = checked_arguments(model, method, key)
     if not isinstance(datasets, Sequence):
@@ -77,8 +74,10 @@ def fit_many(
     members = [as_experiments(data) for data in datasets]
     if is_traced((key, members[:1])):
         raise ValueError("fit_many runs on the host. Inside a trace, use jax.vmap over fit.")
-    if not model.open_blocks:
-        return fit_stacks(model, members, method, key, vectorise=jax.default_backend() != "cpu")
+    if not family(model).is_open(model):
+        budget = family(model).CPU_ENTRIES if jax.default_backend() == "cpu" else CHUNK_ENTRIES
+        found = fit_stacks(model, dict(enumerate(members)), method, key, budget)
+        return Estimates([found[i] for i in range(len(members))])
     return Estimates(
         [
             _Member(fit_or_flag(model, member, method, jax.random.fold_in(key, i)), (), member)
@@ -88,36 +87,43 @@ def fit_many(
 
 
 def fit_stacks(
-    model: Cascade, members: list[Experiments], method: Method, key: PRNGKeyArray, vectorise: bool
-) -> Estimates:
-    """Fit members of one shape in one compiled call: together if `vectorise`, else in turn."""
-    found: dict[int, _Member] = {}
-    flat = [jax.tree.flatten(unnamed(member)) for member in members]
+    model: Model, members: dict[int, Experiments], method: Method, key: PRNGKeyArray, budget: int
+) -> dict[int, _Member]:
+    """Fit members of one shape in one compiled call: `budget` entries together, or if 0, in turn."""
+    kind, found, retries = family(model), {}, collections.defaultdict(dict)  # type: ignore[var-annotated]
+    flat = {i: jax.tree.flatten(unnamed(member)) for i, member in members.items()}
     groups = collections.defaultdict(list)
-    for i, (leaves, structure) in enumerate(flat):
+    for i, (leaves, structure) in flat.items():
         groups[structure, tuple(leaf.shape for leaf in leaves)].append(i)
     for (structure, _), group in groups.items():
-        size = _vector_size(model, members[group[0]], len(group)) if vectorise else IN_TURN
+        size = _chunk_size(kind.entries(model, members[group[0]], method), len(group), budget)
         for start in range(0, len(group), size):
             chunk = group[start : start + size]
             padded = np.resize(chunk, size)  # so that every chunk has the same compiled shape
             columns = zip(*(flat[i][0] for i in padded), strict=True)
             stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
-            estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), vectorise)
+            estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), budget > 0)
             estimates = jax.tree.map(np.array, take(jax.device_get(estimates), slice(len(chunk))))
             found |= {i: _Member(estimates, row, members[i]) for row, i in enumerate(chunk)}
-    return Estimates([found[i] for i in range(len(members))])
+            for row in np.flatnonzero(kind.troubled(estimates)):
+                member = members[chunk[row]]
+                if remedy := kind.remedy(model, unnamed(member), method, take(estimates, row)):
+                    leaves, settings = jax.tree.flatten(remedy)
+                    retries[settings][chunk[row]] = member
+    for settings, again in retries.items():
+        mended, mending = jax.tree.unflatten(settings, leaves)
+        found |= fit_stacks(mended, again, mending, key, budget)
+    return found
 
 
-def _vector_size(model: Cascade, member: Experiments, count: int) -> int:
-    """The size of the fewest equal chunks that fit in memory."""
-    entries = sizes.entries(model, member) + 8 * model.size**2
-    return math.ceil(count / math.ceil(count * entries / CHUNK_ENTRIES))
+def _chunk_size(entries: int, count: int, budget: int) -> int:
+    """The size of the fewest equal chunks that keep within the budget."""
+    return math.ceil(count / math.ceil(count * entries / budget)) if budget else IN_TURN
 
 
 @functools.partial(jax.jit, static_argnames="vectorise")
 def _fit_stack(
-    model: Cascade,
+    model: Model,
     stacked: Experiments,
     method: Method,
     key: PRNGKeyArray,
@@ -132,5 +138,5 @@ def _fit_stack(
     rows = jnp.arange(len(indices))
     if vectorise:
         return jax.vmap(one)(rows)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, rows[0]))
+    nothing = blank(one, rows[0])
     return jax.lax.map(lambda row: jax.lax.cond(row < count, one, lambda _: nothing, row), rows)

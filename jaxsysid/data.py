@@ -7,10 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxsysid._tools import Scalar, is_traced, replace
 
+Names = str | tuple[str, ...]
 NAMES = ("u", "y")
 _HINTS = {"Band": ".value", "Data": ".u or .y"}
 
@@ -33,45 +34,81 @@ def as_floats(values: Any, name: str) -> Any:
         raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
-def as_signal(values: Any, name: str) -> Float[Array, " time"]:
-    """One channel, time first. A single column counts as a vector."""
+def is_array_like(node: Any) -> bool:
+    """Whether a node of a pytree is a list of numbers, which users mean as one array."""
+    return isinstance(node, list) and all(
+        isinstance(item, int | float | np.number) or is_array_like(item) for item in node
+    )
+
+
+def as_arrays(tree: PyTree, name: str) -> PyTree[Array]:
+    return jax.tree.map(lambda leaf: as_floats(leaf, name), tree, is_leaf=is_array_like)
+
+
+def as_channels(values: Any, name: str) -> Float[Array, "time *channels"]:
+    """One or more channels, time first. A single column counts as a vector."""
     array = as_floats(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(f"{name} must have shape (samples,) or (samples, 1), not {array.shape}.")
+    if array.ndim not in (1, 2):
+        shapes = "(samples,) or (samples, channels)"
+        raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
     if len(array) == 0:
         raise ValueError(f"{name} is empty.")
     return array
 
 
-def as_past(past: Any) -> Float[Array, " lags"] | None:
+def as_signal(values: Any, name: str) -> Float[Array, " time"]:
+    """Exactly one channel."""
+    array = as_channels(values, name)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have shape (samples,) or (samples, 1), not {array.shape}.")
+    return array
+
+
+def as_input(u: Any) -> Float[Array, "time *inputs"]:
+    """The input to a simulation. A whole number asks for so many samples with no input."""
+    return as_channels(np.zeros((max(u, 0), 0)) if isinstance(u, int | np.integer) else u, "u")
+
+
+def as_rows(signal: Float[Array, "time *channels"]) -> Float[Array, "channels time"]:
+    return signal.reshape(len(signal), -1).T
+
+
+def as_past(past: Any) -> Float[Array, "lags *inputs"] | None:
     if past is None:
         return None
     array = as_floats(past, "past")
-    return as_signal(array.reshape(1) if array.ndim == 0 else array, "past")
+    return as_channels(array.reshape(1) if array.ndim == 0 else array, "past")
 
 
 def with_past(
-    u: Float[Array, " time"], past: Float[Array, " lags"] | None, memory: int
-) -> Float[Array, " memory+time"]:
+    u: Float[Array, "time *inputs"], past: Float[Array, "lags *inputs"] | None, memory: int
+) -> Float[Array, "memory+time *inputs"]:
     """`u` after exactly `memory` earlier inputs. The earliest known input has held for ever."""
+    if past is not None and past.shape[1:] != u.shape[1:]:
+        if past.size != 1:
+            raise ValueError(f"past has shape {past.shape}, which does not continue {u.shape}.")
+        past = jnp.full((1, *u.shape[1:]), past[0])
     known = u if past is None else jnp.concatenate([past, u])
-    return jnp.concatenate([jnp.full(memory, known[0]), known])[len(known) - len(u) :]
+    return jnp.concatenate([jnp.repeat(known[:1], memory, axis=0), known])[len(known) - len(u) :]
 
 
 class Data(eqx.Module):
     """One experiment: the input `u` and the output `y`, sampled every `dt`.
 
-    NaN in `y` is a missing sample. `past` is the input before the record: a number that it had
-    held, an array that ends just before `u[0]`, or None if unknown. `names` label plots.
+    Time is the first axis, and `u` is None for a system with no input. NaN in `y` is a missing
+    sample. `past` is the input before the record: a number that it had held, an array that ends
+    just before `u[0]`, or None if unknown. `x0` is a known state at the first sample, which takes
+    the place of a grey-box model's own. `names` label the input and the output, or each channel.
     """
 
-    u: Float[Array, " time"]
-    y: Float[Array, " time"]
+    u: Float[Array, "time *inputs"]
+    y: Float[Array, "time *outputs"]
     dt: Scalar
-    past: Float[Array, " lags"] | None
-    names: tuple[str, str] = eqx.field(static=True)
+    past: Float[Array, "lags *inputs"] | None
+    x0: PyTree[Array]
+    names: tuple[Names, Names] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -79,16 +116,36 @@ class Data(eqx.Module):
         y: Any,
         dt: Any = 1.0,
         past: Any = None,
-        names: Sequence[str] = NAMES,
+        names: Sequence[str | Sequence[str]] = NAMES,
+        x0: PyTree = None,
     ) -> None:
-        self.u, self.y = as_signal(u, "u"), as_signal(y, "y")
-        self.dt, self.past = as_floats(dt, "dt"), as_past(past)
-        input_name, output_name = names
-        self.names = (input_name, output_name)
+        self.y = as_channels(y, "y")
+        self.u = as_input(len(self.y)) if u is None else as_channels(u, "u")
+        self.dt, self.past, self.x0 = as_floats(dt, "dt"), as_past(past), as_arrays(x0, "x0")
+        inputs, outputs = (name if isinstance(name, str) else tuple(name) for name in names)
+        self.names = (inputs, outputs)
         if len(self.u) != len(self.y):
-            raise ValueError(f"u and y differ in length: {len(self.u)} and {len(self.y)} samples.")
+            raise ValueError(
+                f"u and y differ in length: {len(self.u)} and {len(self.y)} samples. Their shapes "
+                f"are {self.u.shape} and {self.y.shape}, and time must be the first axis."
+            )
+        if not self.y.size:
+            raise ValueError("y has no channels.")
         if self.dt.ndim or not (is_traced(self.dt) or 0 < float(self.dt) < np.inf):
             raise ValueError(f"dt must be one positive number, not {dt!r}.")
+        if tuple(map(len, self.labels)) != (self.u.size // len(self.u), self.y.size // len(self.y)):
+            raise ValueError(f"names must be two texts, or hold one for each channel, not {names}.")
+
+    @property
+    def labels(self) -> tuple[list[str], list[str]]:
+        """The name of each input, and of each output."""
+        return _labels(self.names[0], self.u), _labels(self.names[1], self.y)
+
+
+def _labels(names: Names, signal: Array) -> list[str]:
+    if not isinstance(names, str):
+        return list(names)
+    return [names] if signal.ndim == 1 else [f"{names}[{i}]" for i in range(signal.shape[1])]
 
 
 Experiments = tuple[Data, ...]
@@ -98,12 +155,27 @@ def as_experiments(data: Data | Sequence[Data]) -> Experiments:
     experiments = tuple(data) if isinstance(data, Sequence) else (data,)
     if not experiments or not all(isinstance(item, Data) for item in experiments):
         raise TypeError("data must be a Data(u, y), or a non-empty list of them.")
+    if len(experiments) == 1:
+        return experiments
     steps = [item.dt for item in experiments]
-    if len(steps) > 1 and not is_traced(steps) and not np.allclose(steps, steps[0], 1e-4, 0):
+    if not is_traced(steps) and not np.allclose(steps, steps[0], 1e-4, 0):
         raise ValueError(f"Experiments must share one dt, not {[float(dt) for dt in steps]}.")
+    if len({(e.u.shape[1:], e.y.shape[1:]) for e in experiments}) > 1:
+        shapes = [(e.u.shape, e.y.shape) for e in experiments]
+        raise ValueError(f"Experiments must have the same channels, but u and y are {shapes}.")
     return experiments
 
 
 def unnamed(experiments: Experiments) -> Experiments:
     """Names are static, so each pair of them would force a compilation of its own."""
-    return tuple(replace(experiment, names=NAMES) for experiment in experiments)
+    return tuple(e if e.names == NAMES else replace(e, names=NAMES) for e in experiments)
+
+
+def require_finite(**trees: PyTree) -> None:
+    for name, tree in trees.items():
+        for array in jax.tree.leaves(tree):
+            if not is_traced(array) and not np.isfinite(array).all():
+                row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
+                raise ValueError(
+                    f"{name} holds NaN or infinity, first at row {row}, counting from 0."
+                )

@@ -1,5 +1,8 @@
 """Figures of an estimate, in the user's units and names."""
 
+from collections.abc import Callable
+from functools import partial
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,29 +10,58 @@ from matplotlib.figure import Figure
 
 from jaxsysid.band import Band
 from jaxsysid.data import with_past
-from jaxsysid.estimate import Estimate
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.estimates.blocks import BlockEstimate
+from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.models.fir import FIR
-from jaxsysid.summary import counted, free_runs
+from jaxsysid.summary import Comparison, named_bands
 
 MOST_POINTS = 2000  # more cannot be told apart, and are slow to draw
+MOST_OUTPUTS = 4
 POINTS = {"s": 5, "color": "0.45", "linewidths": 0, "label": "measured", "rasterized": True}
+
+Panel = Callable[[Axes], None]
 
 
 def overview(estimate: Estimate) -> Figure:
-    """The fit against the data, above a row with the panels of every block."""
-    blocks = estimate.model.blocks
-    panels = [
-        (draw, i)
-        for i, block in enumerate(blocks)
-        for draw in ((_impulse, _bode) if isinstance(block, FIR) else (_nonlinearity,))
-    ]
-    figure = plt.figure(figsize=(max(4 * len(panels), 8), 7), layout="constrained")
-    grid = figure.add_gridspec(2, len(panels))
-    _simulation(figure.add_subplot(grid[0, :]), estimate)
-    for column, (draw, i) in enumerate(panels):
-        draw(figure.add_subplot(grid[1, column]), estimate, i)
+    """The fit against the data, above a row of panels that suit the model."""
+    comparison = Comparison.of(estimate)
+    panels = (_grey_panels if isinstance(estimate, GreyEstimate) else _block_panels)(
+        estimate, comparison
+    )  # type: ignore[arg-type]
+    outputs = min(len(comparison.y), MOST_OUTPUTS)
+    figure = plt.figure(figsize=(max(4 * len(panels), 8), 5 + 2 * outputs), layout="constrained")
+    grid = figure.add_gridspec(
+        outputs + 1, len(panels), height_ratios=[1 / outputs**0.5] * outputs + [1]
+    )
+    _simulation([figure.add_subplot(grid[i, :]) for i in range(outputs)], estimate, comparison)
+    for column, draw in enumerate(panels):
+        draw(figure.add_subplot(grid[-1, column]))
     figure.suptitle(f"{estimate.model}, fitted by {estimate.method}, with 95% bands")
     return figure
+
+
+def _block_panels(estimate: BlockEstimate, comparison: Comparison) -> list[Panel]:
+    kinds = (_impulse, _bode), (partial(_nonlinearity, comparison=comparison),)
+    return [
+        partial(draw, estimate=estimate, index=i)
+        for i, block in enumerate(estimate.model.blocks)
+        for draw in kinds[not isinstance(block, FIR)]
+    ]
+
+
+def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
+    errors = (comparison.y - comparison.simulated.value)[0, comparison.counted[0]]
+    panels = [partial(_density, errors=errors, name=estimate.data[0].labels[1][0])]
+    curves = [
+        (n, b)
+        for n, (b, _) in named_bands(estimate).items()
+        if b.value.shape > (9,) and b.value.ndim == 1
+    ]
+    panels += [partial(_curve, name=name, band=band) for name, band in curves[:2]]
+    if estimate.history is not None:
+        panels.append(partial(_criterion, values=np.asarray(estimate.history.criterion)))
+    return list(panels)
 
 
 def _band(axes: Axes, x: np.ndarray, band: Band, label: str | None = None) -> None:
@@ -38,61 +70,76 @@ def _band(axes: Axes, x: np.ndarray, band: Band, label: str | None = None) -> No
 
 
 def _label(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title, loc="left")
-    # A column name with dollar signs in it is not a formula.
+    # A name with dollar signs in it is not a formula.
+    axes.set_title(title, loc="left", parse_math=False)
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.grid(alpha=0.25)
 
 
-def _measured(estimate: Estimate) -> np.ndarray:
-    """The outputs, less any that the fit left out or discounted."""
-    return np.where(counted(estimate), np.concatenate([e.y for e in estimate.data]), np.nan)
-
-
-def _simulation(axes: Axes, estimate: Estimate) -> None:
-    y = _measured(estimate)
-    band = Band(*np.hstack([np.stack(run) for run in free_runs(estimate, noise=True)]))
-    time, shown = np.arange(len(y)) * float(estimate.data[0].dt), slice(MOST_POINTS)
-    axes.scatter(time[shown], y[shown], **POINTS)  # type: ignore[arg-type]
-    _band(
-        axes, time[shown], Band(*(part[shown] for part in band)), "free run, with noise in its band"
+def _simulation(rows: list[Axes], estimate: Estimate, comparison: Comparison) -> None:
+    y, counted, simulated = comparison
+    band = simulated.widened(*(np.reshape(end, (-1, 1)) for end in estimate.noise_interval()))
+    time = np.arange(min(y.shape[1], MOST_POINTS)) * float(estimate.data[0].dt)
+    part = f" (the first {MOST_POINTS} samples)" if y.shape[1] > MOST_POINTS else ""
+    for i, (axes, name) in enumerate(zip(rows, estimate.data[0].labels[1], strict=False)):
+        shown = i, slice(len(time))
+        _band(axes, time, Band(*(end[shown] for end in band)), "free run, with noise in its band")
+        # Samples that the fit discounted are drawn, but do not set the scale.
+        axes.scatter(time, np.where(counted, y, np.nan)[shown], **POINTS)  # type: ignore[arg-type]
+        axes.set(xlim=(0, time[-1]), ylim=axes.get_ylim())
+        axes.scatter(time, np.where(counted, np.nan, y)[shown], s=5, color="0.75", linewidths=0)
+        for start in np.cumsum([len(e.y) for e in estimate.data[:-1]]):
+            if start < MOST_POINTS:
+                axes.axvline(float(time[start]), color="0.2", linestyle=":")
+        title = "" if i else f"Free-run simulation of the fitted data{part}"
+        _label(axes, title, "time" * (axes is rows[-1]), name)
+    rows[0].legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0
     )
-    for start in np.cumsum([len(e.y) for e in estimate.data[:-1]]):
-        if start < MOST_POINTS:
-            axes.axvline(float(time[start]), color="0.2", linestyle=":")
-    part = f" (the first {MOST_POINTS} samples)" if len(y) > MOST_POINTS else ""
-    _label(axes, f"Free-run simulation of the fitted data{part}", "time", estimate.data[0].names[1])
-    axes.margins(x=0)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
 
 
-def _impulse(axes: Axes, estimate: Estimate, index: int) -> None:
+def _density(axes: Axes, errors: np.ndarray, name: str) -> None:
+    axes.hist(errors, int(np.clip(len(errors) ** 0.5 * 1.5, 5, 100)), density=True, color="0.6")
+    _label(axes, "Density of the errors that counted", name, "")
+
+
+def _curve(axes: Axes, name: str, band: Band) -> None:
+    _band(axes, np.arange(len(band.value)), band)
+    _label(axes, name, "index", "")
+
+
+def _criterion(axes: Axes, values: np.ndarray) -> None:
+    axes.plot(values)
+    _label(axes, "Criterion", "iteration", "")
+
+
+def _impulse(axes: Axes, estimate: BlockEstimate, index: int) -> None:
     band = estimate.impulse_response(index)
     _band(axes, np.arange(len(band.value)) * float(estimate.data[0].dt), band)
     _label(axes, "Impulse response", "time", "")
 
 
-def _bode(axes: Axes, estimate: Estimate, index: int) -> None:
+def _bode(axes: Axes, estimate: BlockEstimate, index: int) -> None:
     frequency, magnitude, _ = estimate.frequency_response(block=index)
     _band(axes, np.asarray(frequency), magnitude)
     axes.set(xscale="log", yscale="log")
     _label(axes, "Frequency response", "cycles per unit of time", "magnitude")
 
 
-def _nonlinearity(axes: Axes, estimate: Estimate, index: int) -> None:
+def _nonlinearity(axes: Axes, estimate: BlockEstimate, index: int, comparison: Comparison) -> None:
     model, inputs = estimate.model, []
     for e in estimate.data:
         x = with_past(e.u, e.past, model.memory)
         for block in model.blocks[:index]:
             x = block.apply(x)
         inputs.append(x[-len(e.u) :])
-    w, (input_name, output_name) = np.concatenate(inputs), estimate.data[0].names
-    last = index == len(model.blocks) - 1
+    w, ([input_name], [output_name]) = np.concatenate(inputs), estimate.data[0].labels
+    last, counted = index == len(model.blocks) - 1, comparison.counted[0]
     if last:
-        y, every = _measured(estimate), len(w) // MOST_POINTS + 1
+        y, every = np.where(counted, comparison.y[0], np.nan), len(w) // MOST_POINTS + 1
         axes.scatter(w[::every], y[::every], **POINTS)  # type: ignore[arg-type]
-    covered = w[counted(estimate)]
+    covered = w[counted]
     grid = np.linspace(covered.min(), covered.max(), 200)
     _band(axes, grid, estimate.nonlinearity(grid, index))
     _label(

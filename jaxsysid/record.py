@@ -11,6 +11,8 @@ from jaxsysid._tools import epsilon
 from jaxsysid.data import Experiments, with_past
 from jaxsysid.status import FitError, Status
 
+MOST_ENTRIES = 250_000_000  # samples times unknowns: the Jacobian is held in memory
+
 
 class Record(eqx.Module):
     """Any number of experiments as one signal, for a model that looks `memory` samples back.
@@ -46,11 +48,16 @@ def separate(
     return tuple(signal[end - len(e.y) : end] for e, end in zip(experiments, ends, strict=True))
 
 
-def faults(experiments: Experiments, fewest: int, xp: Any = jnp) -> dict[Status, Any]:
-    """What is wrong with the values, if anything, computed by `jax.numpy` or by `numpy`."""
+def faults(
+    experiments: Experiments, fewest: int, xp: Any = jnp, steady: bool = False
+) -> dict[Status, Any]:
+    """What is wrong with the values, if anything, computed by `jax.numpy` or by `numpy`.
+
+    `steady` allows an input that is constant, or absent.
+    """
     dtype = jnp.result_type(float)
     inputs = [part for e in experiments for part in (e.past, e.u) if part is not None]
-    u = xp.concatenate([xp.asarray(part, dtype) for part in inputs])
+    u = xp.concatenate([xp.asarray(part, dtype).ravel() for part in inputs])
     y = xp.concatenate([xp.asarray(e.y, dtype) for e in experiments])
 
     def constant(x: Any) -> Any:
@@ -62,15 +69,15 @@ def faults(experiments: Experiments, fewest: int, xp: Any = jnp) -> dict[Status,
         Status.INPUT_NOT_FINITE: ~xp.isfinite(u).all(),
         Status.OUTPUT_INFINITE: xp.isinf(y).any(),
         Status.TOO_FEW_SAMPLES: xp.isfinite(y).sum() < fewest,
-        Status.CONSTANT_INPUT: constant(u),
+        Status.CONSTANT_INPUT: not steady and constant(u),
         Status.CONSTANT_OUTPUT: constant(y),
     }
 
 
-def check(experiments: Experiments, fewest: int) -> None:
+def check(experiments: Experiments, fewest: int, steady: bool = False) -> None:
     """Raise for the first fault, naming the row where there is one."""
     with np.errstate(all="ignore"):
-        found = [status for status, failed in faults(experiments, fewest, np).items() if failed]
+        found = [status for status, bad in faults(experiments, fewest, np, steady).items() if bad]
     if not found:
         return
     detail = ""
@@ -84,11 +91,19 @@ def check(experiments: Experiments, fewest: int) -> None:
     raise FitError(found[0], detail)
 
 
+def check_size(entries: int, model: object) -> None:
+    if entries > MOST_ENTRIES:
+        raise ValueError(
+            f"Samples times unknowns is {entries:,} for {model}, and the limit is "
+            f"{MOST_ENTRIES:,}. Decimate or shorten the record, or use fewer unknowns."
+        )
+
+
 def _first_row(experiments: Experiments, field: str) -> str:
     for number, experiment in enumerate(experiments):
         if (values := getattr(experiment, field)) is None:
             continue
-        rows = np.flatnonzero(np.isinf(values) if field == "y" else ~np.isfinite(values))
+        rows = np.nonzero(np.isinf(values) if field == "y" else ~np.isfinite(values))[0]
         if len(rows):
             which = f" in experiment {number}" if len(experiments) > 1 else ""
             return f"first at row {rows[0]} of {field}{which}, counting from 0"

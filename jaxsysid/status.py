@@ -1,9 +1,12 @@
 """How a fit ended. Codes are integers, so that they pass through `jit` and `vmap`."""
 
 import enum
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
+
+Progress = Callable[[str], None]  # told of each stage of a fit as it starts
 
 
 class Status(enum.IntEnum):
@@ -15,6 +18,10 @@ class Status(enum.IntEnum):
     CONSTANT_OUTPUT = 5
     RESULT_NOT_FINITE = 6
     STUCK_CHAIN = 7
+    DIVERGED = 8
+    STEP_TOO_COARSE = 9
+    GRADIENT_NOT_FINITE = 10
+    NOT_CONVERGED = 11
 
     @property
     def message(self) -> str:
@@ -37,6 +44,22 @@ _MESSAGES = {
         "units, and that your kernel has a finite gradient; or enable float64"
     ),
     Status.STUCK_CHAIN: "the sampler could not move. Enable float64, or fit with MAP()",
+    Status.DIVERGED: (
+        "the simulation gives NaN or infinity from its starting values, and no step mended that. "
+        "Check the equations and the start; for an ODE, raise substeps or pass a diffrax solver"
+    ),
+    Status.STEP_TOO_COARSE: (
+        "the step is too coarse for the fitted model: halving it changes the output by over 1%. "
+        "Raise substeps, or pass a diffrax solver if the system is stiff"
+    ),
+    Status.GRADIENT_NOT_FINITE: (
+        "the model's derivatives are not finite, as a square root's are at zero. Keep such terms "
+        "away from that point, or fit with IterativeLearning(differences=True)"
+    ),
+    Status.NOT_CONVERGED: (
+        "the criterion was still falling when the iterations ran out. Start nearer, or raise "
+        "IterativeLearning(iterations=)"
+    ),
 }
 
 

@@ -60,8 +60,8 @@ def test_a_failed_member_is_flagged_and_leaves_the_rest_alone(batch, key):
 
 
 def test_vectorised_members_agree_with_those_fitted_in_turn(batch, key):
-    members = [(data,) for data in (*DATA[:3], EMPTY)]
-    together = fit_stacks(MODEL, members, sid.SAEM(), key, vectorise=True)
+    members = {i: (data,) for i, data in enumerate((*DATA[:3], EMPTY))}
+    together = sid.Estimates(list(fit_stacks(MODEL, members, sid.SAEM(), key, 10**9).values()))
     assert together.ok.tolist() == [True, True, True, False]
     for one, other in zip(together[:3], batch, strict=False):
         assert sid.fit_score(one.impulse_response().value, other.impulse_response().value) > 0.99

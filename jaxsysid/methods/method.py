@@ -21,7 +21,7 @@ class Result(NamedTuple):
 
 
 class Method(eqx.Module):
-    """`tuned` methods start from the mode, which `fit` may have found while choosing sizes."""
+    """One that is not `tuned` follows its paper."""
 
     tuned: bool = eqx.field(static=True)
 
@@ -31,6 +31,11 @@ class Method(eqx.Module):
     def name(self) -> str:
         return type(self).__name__ + ("" if self.tuned else " as published")
 
+    @property
+    def from_mode(self) -> bool:
+        """Whether it starts from the mode, which `fit` may have found while choosing sizes."""
+        return self.tuned
+
     @abc.abstractmethod
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
-        """Fit a model whose sizes are all given. `mode` is None unless the method is tuned."""
+        """Fit a block model whose sizes are all given. `mode` is None unless it starts from one."""

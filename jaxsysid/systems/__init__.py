@@ -1,6 +1,18 @@
 """Simulated systems with a known truth, for demonstrations, tests and benchmarks."""
 
+from jaxsysid.systems.feedback import NOISES, loop, loop_record
+from jaxsysid.systems.nerves import axons
 from jaxsysid.systems.paper import RandomSystem, random_systems
 from jaxsysid.systems.plants import NONLINEARITIES, Plant, plant
 
-__all__ = ["NONLINEARITIES", "Plant", "RandomSystem", "plant", "random_systems"]
+__all__ = [
+    "NOISES",
+    "NONLINEARITIES",
+    "Plant",
+    "RandomSystem",
+    "axons",
+    "loop",
+    "loop_record",
+    "plant",
+    "random_systems",
+]

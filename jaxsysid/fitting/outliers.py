@@ -7,17 +7,18 @@ just as far out, so only the evidence can tell the two apart.
 import jax
 import numpy as np
 
-from jaxsysid import sizes
 from jaxsysid._tools import replace
 from jaxsysid.data import Experiments
+from jaxsysid.fitting import sizes
 from jaxsysid.methods.mode import Mode
 from jaxsysid.models.cascade import Cascade
+from jaxsysid.status import Progress
 
 FAR = 5  # standard deviations of the noise
 
 
 def left_out(
-    model: Cascade, open_blocks: list[int], experiments: Experiments, progress: sizes.Progress
+    model: Cascade, open_blocks: list[int], experiments: Experiments, progress: Progress
 ) -> Experiments:
     """The experiments, with any gross errors marked as missing."""
     y = np.concatenate([e.y for e in experiments])

@@ -1,25 +1,22 @@
-"""The result of a fit, and the bands that follow from its draws."""
+"""A fitted block model, and the bands that follow from its draws."""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, epsilon, import_late, is_traced, precise
+from jaxsysid._tools import Scalar, epsilon, import_late, precise
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import Experiments, as_floats, as_past, as_signal, with_past
+from jaxsysid.data import as_floats, as_past, as_signal, require_finite, with_past
+from jaxsysid.estimates.base import Estimate
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.static import Static
-from jaxsysid.status import FitError, Status
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
 
@@ -30,40 +27,23 @@ class FrequencyResponse(NamedTuple):
     phase: Band  # in radians, unwrapped
 
 
-class Estimate(eqx.Module):
-    """A fitted model with draws from its posterior. It is a pytree."""
+class BlockEstimate(Estimate):
+    """It holds draws from the posterior."""
 
     model: Cascade
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
-    status: Int[Array, ""]
-    weights: tuple[Float[Array, " time"], ...]  # each sample's: 0 if left out, small in a transient
-    freedom: Scalar  # the effective number of coefficients, which the priors keep below `size`
-    iterations: Int[Array, ""]
     cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
-    data: Experiments
-    method: str = eqx.field(static=True)
     sampled: bool = eqx.field(static=True)  # else `model` is a mode, and the draws are Gaussian
+    gaussian: bool = eqx.field(static=True)  # whether the method took the noise to be so, and white
 
     @property
-    def ok(self) -> Bool[Array, ""]:
-        return self.status == Status.OK
+    def warning(self) -> str | None:
+        return f"the response may be longer than {self.model} can hold." if self.cut_off else None
 
     @property
     def effective_sample_size(self) -> Scalar:
         """How many independent draws the chain is worth, for its worst coefficient."""
         return _least_effective(self.draws)
-
-    def raise_if_failed(self) -> None:
-        """Raise `FitError` if the fit failed. Under a trace, look at `ok` instead."""
-        if is_traced(self.status):
-            return
-        if np.ndim(self.status):
-            raise ValueError(
-                "This holds a batch of estimates. Use it under jax.vmap, or take member i with "
-                "jax.tree.map(lambda x: x[i], estimate)."
-            )
-        if self.status != Status.OK:
-            raise FitError(Status(int(self.status)))
 
     def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
         """The free-run output for `u`, or with `noise`, the band for new measurements of it.
@@ -72,9 +52,15 @@ class Estimate(eqx.Module):
         """
         self.raise_if_failed()
         u, past = as_signal(u, "u"), as_past(past)
-        _require_finite(u=u, past=past)
+        require_finite(u=u, past=past)
         band = _simulate(self._bare, u, past, checked_level(level))
-        return band.widened(self.model.noise.quantile((1 + level) / 2)) if noise else band
+        return band.widened(*self.noise_interval(level)) if noise else band
+
+    def noise_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        if not self.gaussian:
+            return super().noise_interval(level)
+        margin = self.model.noise.quantile((1 + level) / 2)
+        return -margin, margin
 
     def impulse_response(self, block: int | None = None, level: float = 0.95) -> Band:
         """Index k is lag k. A block that feeds another has unit norm."""
@@ -88,28 +74,16 @@ class Estimate(eqx.Module):
         if frequency is None:
             frequency = np.geomspace(0.1 / (self.model.blocks[index].memory + 1), 0.5, 400) / dt
         frequency = as_signal(frequency, "frequency")
-        _require_finite(frequency=frequency)
+        require_finite(frequency=frequency)
         bands = _frequency_response(self._bare, index, frequency * dt, checked_level(level))
         return FrequencyResponse(frequency, *bands)
 
     def nonlinearity(self, w: Any, block: int | None = None, level: float = 0.95) -> Band:
         """The static block at `w`: `impulse_response().value` applied to the input as logged."""
         w = as_floats(w, "w")
-        _require_finite(w=w)
+        require_finite(w=w)
         band = _nonlinearity(self._bare, self._find(Static, block), w.ravel(), checked_level(level))
         return Band(*(part.reshape(w.shape) for part in band))
-
-    def plot(self) -> "Figure":
-        """A matplotlib figure of the fit, the responses and the nonlinearity."""
-        from jaxsysid.plot import overview  # matplotlib is slow to import
-
-        self.raise_if_failed()
-        return overview(self)
-
-    def __str__(self) -> str:
-        from jaxsysid.summary import describe  # it sits above this module
-
-        return repr(self) if is_traced(self) else describe(self)
 
     @property
     def _bare(self) -> "_Posterior":
@@ -199,10 +173,3 @@ def _least_effective(draws: Array) -> Scalar:
     diagnostics = import_late("blackjax.diagnostics")
     sizes = diagnostics.effective_sample_size(changes / jnp.where(sampled, spread, 1))
     return jnp.min(sizes, where=sampled, initial=draws[..., 0].size * sampled.any())
-
-
-def _require_finite(**arrays: Array | None) -> None:
-    for name, array in arrays.items():
-        if array is not None and not is_traced(array) and not np.isfinite(array).all():
-            row = np.flatnonzero(~np.isfinite(array))[0]
-            raise ValueError(f"{name} holds NaN or infinity, first at row {row}, counting from 0.")

@@ -1,7 +1,6 @@
 """Choosing the sizes that the user left open. This runs outside any trace."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,14 +13,12 @@ from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.block import Misfit
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.record import Record
+from jaxsysid.record import MOST_ENTRIES, Record
 from jaxsysid.scores import correlation_time
+from jaxsysid.status import Progress
 
-MOST_ENTRIES = 250_000_000  # samples times coefficients: the Jacobian is held in memory
 WORTHWHILE = 2.0  # nats of evidence
 NEAR_EXACT = 3e-3  # a noise level, relative to the output's spread, that needs no larger model
-
-Progress = Callable[[str], None]
 
 
 @jax.jit

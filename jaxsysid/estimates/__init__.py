@@ -1,0 +1,1 @@
+"""What a fit returns, for each family of models."""

@@ -1,0 +1,77 @@
+"""What every estimate has, whatever its model and method."""
+
+import abc
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsysid._tools import Scalar, is_traced
+from jaxsysid.band import Band
+from jaxsysid.data import Experiments
+from jaxsysid.status import FitError, Status
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Estimate(eqx.Module):
+    """A fitted model with its uncertainty. It is a pytree."""
+
+    model: Any
+    status: Int[Array, ""]
+    weights: tuple[Float[Array, "time *outputs"], ...]  # how far each sample counted, from 0 to 1
+    freedom: Scalar  # the effective number of unknowns, which priors keep below their count
+    iterations: Int[Array, ""]
+    data: Experiments
+    method: str = eqx.field(static=True)
+
+    @property
+    def ok(self) -> Bool[Array, ""]:
+        return self.status == Status.OK
+
+    @property
+    @abc.abstractmethod
+    def warning(self) -> str | None:
+        """A doubt about a fit that succeeded, which `fit` passes on to the user."""
+
+    @abc.abstractmethod
+    def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
+        """The free-run output for `u`, or with `noise`, the band for new measurements of it."""
+
+    def free_runs(self, level: float = 0.95) -> list[Band]:
+        """Each fitted experiment, simulated from its input alone."""
+        return [self.simulate(e.u, e.past, level) for e in self.data]
+
+    def noise_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The ends of the central interval of the free-run errors, which need not be Gaussian."""
+        pairs = zip(self.data, self.free_runs(), strict=True)
+        errors = jnp.concatenate([e.y - run.value for e, run in pairs])
+        lower, upper = jnp.nanquantile(errors, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
+        return jnp.fmin(lower, 0), jnp.fmax(upper, 0)
+
+    def raise_if_failed(self) -> None:
+        """Raise `FitError` if the fit failed. Under a trace, look at `ok` instead."""
+        if is_traced(self.status):
+            return
+        if np.ndim(self.status):
+            raise ValueError(
+                "This holds a batch of estimates. Use it under jax.vmap, or take member i with "
+                "jax.tree.map(lambda x: x[i], estimate)."
+            )
+        if self.status != Status.OK:
+            raise FitError(Status(int(self.status)))
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the fit against the data, and of what was estimated."""
+        from jaxsysid.plot import overview  # matplotlib is slow to import
+
+        self.raise_if_failed()
+        return overview(self)
+
+    def __str__(self) -> str:
+        from jaxsysid.summary import describe  # it sits above this module
+
+        return repr(self) if is_traced(self) else describe(self)

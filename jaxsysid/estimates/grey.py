@@ -1,0 +1,277 @@
+"""A fitted grey-box model. Its bands come from linearising about the estimate."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxsysid._tools import Scalar, is_traced, precise, replace, rms, take
+from jaxsysid.band import Band, checked_level
+from jaxsysid.data import Data, as_arrays, as_input, as_past, as_rows, require_finite, unnamed
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.methods import opening, robust
+from jaxsysid.methods.learning import History
+from jaxsysid.methods.records import Unknowns
+from jaxsysid.methods.task import linearised
+from jaxsysid.models import parameters
+from jaxsysid.models.grey import GreyBox, State
+
+NOTEWORTHY = 1e-3  # errors of the step, relative to the output's spread
+
+
+class GreyEstimate(Estimate):
+    """`model` has the first experiment's initial state, where that was estimated."""
+
+    model: GreyBox
+    unknowns: Unknowns  # with a row for each experiment, as have the next three
+    scales: Float[Array, "experiments local"]  # the units of their changes
+    axes: Float[
+        Array, "experiments size local"
+    ]  # a standard normal row times these has their spread
+    seen: Bool[Array, "experiments local"]  # whether the data determine each
+    inflation: Scalar  # of the variances, by the correlation of the errors
+    step_error: Scalar  # the output's change under half the step, if it matters, over its spread
+    history: History | None  # under a learning law
+    own: tuple[bool, ...] = eqx.field(static=True)  # the parameters that experiments do not share
+    differences: bool = eqx.field(static=True)
+
+    @property
+    def warning(self) -> str | None:
+        if self.step_error < NOTEWORTHY:
+            return None
+        return (
+            f"halving the step changes the output by {self.step_error:.2%} of its spread, which is "
+            "enough to bias the parameters. Raise substeps, or pass a diffrax solver."
+        )
+
+    @property
+    def determined(self) -> PyTree[Bool[Array, "..."]]:
+        """For each element of each parameter, whether the data can determine it at all."""
+        return self._parameters(0.95)[1]
+
+    def parameters(self, level: float = 0.95) -> PyTree[Band]:
+        """A band under each parameter's name. One that the data cannot determine spans its limits.
+
+        With several experiments, an initial state has a first axis with a row for each.
+        """
+        return self._parameters(level)[0]
+
+    def simulate(
+        self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False, x0: Any = None
+    ) -> Band:
+        """The free-run output for `u`, or with `noise`, the band for new measurements of it.
+
+        `x0` is the state at `u[0]`; or a `Data` of the record's first samples, to estimate it from;
+        or None for the model's own. With no input, `u` is the number of samples.
+        """
+        u, past = as_input(u), as_past(past)
+        require_finite(u=u, past=past)
+        self._require_inputs(u)
+        if isinstance(x0, Data):
+            lead = len(x0.u)
+            if not is_traced((u, x0)) and not (
+                lead <= len(u) and np.allclose(x0.u, u[:lead], 1e-5, 0)
+            ):
+                raise ValueError(
+                    "x0 must hold the first samples of the record that is simulated, but its input "
+                    "is not the start of u. Pass the whole input, those samples included."
+                )
+            fitted = self._opened(x0)
+        else:
+            require_finite(x0=(x0 := as_arrays(x0, "x0")))
+            fitted = self._experiment(0, x0)
+        band = self._finite(_simulate, fitted, u, past, checked_level(level))
+        return band.widened(*self.noise_interval(level)) if noise else band
+
+    def states(self, data: Data, level: float = 0.95) -> PyTree[Band]:
+        """The hidden state at each sample of `data`, as a band in place of each of its arrays.
+
+        A fit with process noise filters the record, and any other simulates it. For a record that
+        was not fitted, an initial state that was estimated is estimated anew.
+        """
+        self._require_channels(data)
+        matches = [i for i, e in enumerate(self.data) if _same(e, data)]
+        if matches or data.x0 is not None or not any(self.own):
+            fitted = self._experiment(matches[0] if matches else 0, data.x0)
+        else:
+            fitted = self._opened(data)
+        return self._finite(_states, fitted, *unnamed((data,)), checked_level(level))
+
+    def free_runs(self, level: float = 0.95) -> list[Band]:
+        return [
+            self._finite(_simulate, self._experiment(i, e.x0), e.u, e.past, checked_level(level))
+            for i, e in enumerate(self.data)
+        ]
+
+    def _parameters(self, level: float) -> tuple[PyTree[Band], PyTree[Array]]:
+        self.raise_if_failed()
+        stacked = self.unknowns, self.scales, self.axes, self.seen
+        return _parameters(*stacked, checked_level(level), self.own)
+
+    def _experiment(self, index: int, x0: State) -> "_Fitted":
+        self.raise_if_failed()
+        unknowns, scales, axes = take((self.unknowns, self.scales, self.axes), index)
+        x0 = jax.tree.map(jnp.asarray, x0 if index or x0 is not None else self.data[0].x0)
+        return _Fitted(self.model, unknowns, scales, axes, x0, None, self.differences)
+
+    def _opened(self, data: Data) -> "_Fitted":
+        self._require_channels(data)
+        fitted, states = self._experiment(0, None), len(ravel_pytree(self.model.initial())[0])
+        if not is_traced(data) and (count := np.isfinite(data.y).sum()) <= states:
+            raise ValueError(f"{count} measured outputs are too few to estimate {states} states.")
+        return self._finite(_opened, fitted, *unnamed((data, self.data[0])))
+
+    def _finite(self, function: Callable[..., Any], fitted: "_Fitted", *arguments: Any) -> Any:
+        """A new input may take the model to where its derivatives are not finite, or it is not."""
+        for attempt in (fitted, replace(fitted, differences=True)):
+            result = function(attempt, *arguments)
+            if is_traced(result) or all(np.isfinite(x).all() for x in jax.tree.leaves(result)):
+                return result
+        raise ValueError(
+            "The simulation diverges for this input and initial state. If an ODE should be stable "
+            "here, fit it with more substeps."
+        )
+
+    def _require_inputs(self, u: Array) -> None:
+        if u.shape[1:] != (fitted := self.data[0].u.shape)[1:]:
+            hint = "" if self.data[0].u.size else " With no input, give the number of samples."
+            raise ValueError(f"u has the shape {u.shape}, but the fitted one had {fitted}.{hint}")
+
+    def _require_channels(self, data: Data) -> None:
+        if not isinstance(data, Data):
+            raise TypeError(f"data must be one Data(u, y), not a {type(data).__name__}.")
+        self._require_inputs(data.u)
+        require_finite(u=data.u, past=data.past, x0=data.x0)
+        first = self.data[0]
+        if data.y.shape[1:] != first.y.shape[1:]:
+            raise ValueError(
+                f"y has the shape {data.y.shape}, but the fitted one had {first.y.shape}."
+            )
+
+
+class _Start(NamedTuple):
+    """The uncertainty of an initial state that was estimated after the fit."""
+
+    scales: Float[Array, " states"]
+    axes: Float[Array, "size states"]
+
+
+class _Fitted(eqx.Module):
+    """One experiment's part of an estimate, without the data, whose shapes would force compilations."""
+
+    model: GreyBox
+    unknowns: Unknowns
+    scales: Float[Array, " local"]
+    axes: Float[Array, "size local"]
+    x0: State
+    start: _Start | None
+    differences: bool = eqx.field(static=True)
+
+    def deviations(
+        self, quantity: Callable[[GreyBox, Unknowns, State], Array]
+    ) -> tuple[Array, Array]:
+        """A quantity, and its change along each axis of the uncertainty."""
+        scales, axes = self.scales, self.axes
+        if self.start is not None:
+            scales, axes = (
+                jnp.append(scales, self.start.scales),
+                jnp.hstack([axes, self.start.axes]),
+            )
+
+        def changed(change: Array) -> Array:
+            local, shift = jnp.split(scales * change, [len(self.scales)])
+            unknowns, x0 = parameters.moved(self.unknowns, local), self.x0
+            if self.start is not None:
+                flat, unravel = ravel_pytree(x0)
+                x0 = unravel(flat + shift)
+            return quantity(replace(self.model, params=unknowns.params), unknowns, x0)
+
+        value, rows = linearised(changed, jnp.zeros_like(scales), self.differences)
+        return value, jnp.tensordot(axes, rows, 1)
+
+
+def _length(rows: Float[Array, "size *shape"]) -> Float[Array, "*shape"]:
+    return rms(jnp.moveaxis(rows, 0, -1), jnp.ones(len(rows), bool)) * len(rows) ** 0.5
+
+
+@jax.jit
+@precise
+def _simulate(fitted: _Fitted, u: Array, past: Array | None, level: float) -> Band:
+    value, rows = fitted.deviations(lambda model, _, x0: model(u, x0, past))
+    return Band.normal(value, _length(rows), level)
+
+
+@jax.jit
+@precise
+def _states(fitted: _Fitted, data: Data, level: float) -> PyTree[Band]:
+    drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
+    flatten = jax.vmap(lambda x: ravel_pytree(x)[0])
+
+    def states(model: GreyBox, unknowns: Unknowns, x0: State) -> Array:
+        if unknowns.predictor is None:
+            return flatten(model.run(drive, x0)[0])
+        return flatten(unknowns.predictor.run(model, drive, x0, y).states)
+
+    value, rows = fitted.deviations(states)
+    std = _length(rows)
+    if (predictor := fitted.unknowns.predictor) is not None:
+        # The filter knows only the ratios of the noises. Its errors give their size.
+        model = replace(fitted.model, params=fitted.unknowns.params)
+        run, known = predictor.run(model, drive, fitted.x0, y), ~jnp.isnan(y).reshape(1, -1)
+        errors = (y - run.outputs) / predictor.output_units.value / jnp.sqrt(run.expected)
+        errors = jnp.where(known, errors.reshape(1, -1), 0)
+        size = rms(errors, known & (jnp.abs(errors) < 30 * robust.scale(errors, known, 0.0)))
+        std = jnp.hypot(std, size * predictor.state_units.value * jnp.abs(run.variances) ** 0.5)
+    unravel = jax.vmap(ravel_pytree(fitted.model.initial())[1])
+    return jax.tree.map(lambda *parts: Band.normal(*parts, level), unravel(value), unravel(std))
+
+
+@jax.jit
+@precise
+def _opened(fitted: _Fitted, data: Data, training: Data) -> _Fitted:
+    model = replace(fitted.model, params=fitted.unknowns.params)
+    visited = model.run(model.drive(training.u, training.past), fitted.x0)[0]
+    task = opening.Opening(model, data, visited, fitted.x0, fitted.differences)
+    x0, response, own = opening.estimated(task)
+    # The state was fitted to suit the parameters, so it moves with them.
+    _, rows = replace(fitted, x0=x0).deviations(lambda model, _, x0: model.run(task.drive, x0)[1].T)
+    start = _Start(task.scales, jnp.vstack([response(rows), own]))
+    return replace(fitted, x0=x0, start=start, axes=jnp.pad(fitted.axes, ((0, len(own)), (0, 0))))
+
+
+@functools.partial(jax.jit, static_argnames="own")
+@precise
+def _parameters(
+    unknowns: Unknowns, scales: Array, axes: Array, seen: Array, level: float, own: tuple[bool, ...]
+) -> tuple[PyTree[Band], PyTree[Array]]:
+    def one(
+        unknowns: Unknowns, scales: Array, axes: Array, seen: Array
+    ) -> list[tuple[Band, Array]]:
+        def values(change: Array) -> list[Array]:
+            return [p.value for p in parameters.listed(parameters.moved(unknowns, change).params)]
+
+        fitted, push = jax.linearize(values, 0 * scales)
+        parts = parameters.listed(unknowns.params), fitted, jax.vmap(push)(axes * scales)
+        results = []
+        for parameter, value, rows, blind in zip(*parts, push(scales * ~seen), strict=True):
+            band = Band.normal(value, jnp.where(blind == 0, _length(rows), jnp.inf), level)
+            results.append((band.within(*parameter.limits), blind == 0))
+        return results
+
+    results = jax.vmap(one)(unknowns, scales, axes, seen)
+    results = [r if o and len(axes) > 1 else take(r, 0) for r, o in zip(results, own, strict=False)]
+    structure = jax.tree.structure(unknowns.params, is_leaf=parameters.is_parameter)
+    bands, determined = (structure.unflatten(part) for part in zip(*results, strict=True))
+    return bands, determined
+
+
+def _same(a: Data, b: Data) -> bool:
+    if a is b or is_traced((a, b)):
+        return a is b
+    return np.array_equal(a.u, b.u) and np.array_equal(a.y, b.y, equal_nan=True)

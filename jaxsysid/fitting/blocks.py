@@ -1,0 +1,112 @@
+"""Fitting block models."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from jaxsysid import record
+from jaxsysid._tools import is_traced, precise, replace
+from jaxsysid.data import Experiments
+from jaxsysid.estimates.blocks import BlockEstimate
+from jaxsysid.fitting import outliers, sizes
+from jaxsysid.methods.learning import IterativeLearning
+from jaxsysid.methods.method import Method
+from jaxsysid.methods.mode import Mode
+from jaxsysid.methods.saem import SAEM
+from jaxsysid.models.block import Block
+from jaxsysid.models.cascade import Cascade
+from jaxsysid.status import Progress, Status, first_failure
+
+CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
+
+
+def checked(model: Cascade | Block, method: Method | None) -> tuple[Cascade, Method]:
+    if isinstance(method, IterativeLearning) and (method.process_noise or not method.tuned):
+        raise TypeError("An optimiser and process noise are for a StateSpace or an ODE only.")
+    return Cascade(model) if isinstance(model, Block) else model, method or SAEM()
+
+
+def check(model: Cascade, experiments: Experiments) -> None:
+    _check_channels(experiments)
+    record.check(experiments, sizes.fewest_samples(model))
+
+
+def is_open(model: Cascade) -> bool:
+    return bool(model.open_blocks)
+
+
+def entries(model: Cascade, experiments: Experiments, method: Method) -> int:
+    return sizes.entries(model, experiments) + 8 * model.size**2
+
+
+def troubled(estimates: BlockEstimate) -> bool:
+    return False
+
+
+def remedy(
+    model: Cascade, experiments: Experiments, method: Method, estimate: BlockEstimate
+) -> None:
+    """There is none: every choice was made before the fit."""
+
+
+def attempt(
+    model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, report: Progress
+) -> BlockEstimate:
+    _check_channels(experiments)
+    if open_blocks := model.open_blocks:
+        if is_traced((model, experiments, method, key, jnp.zeros(()))):
+            raise ValueError(
+                f"Under jit or vmap every size must be given, but {model} leaves one open. "
+                "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."
+            )
+        model = sizes.with_first_sizes(model, experiments)
+    record.check_size(sizes.entries(model, experiments), model)
+    mode, cut_off = None, False
+    if open_blocks:
+        experiments = outliers.left_out(model, open_blocks, experiments, report)
+        mode, cut_off = sizes.grow(model, open_blocks, experiments, report)
+        pairs = zip(model.blocks, mode.model.blocks, strict=True)
+        model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
+    elif method.from_mode:
+        report(f"Searching for the best {model}")
+        mode = sizes.search(model, experiments)
+    report(f"Running {method.name}")
+    estimate = _estimate(model, experiments, method, key, mode if method.from_mode else None)
+    return replace(estimate, cut_off=jnp.asarray(cut_off))
+
+
+@jax.jit
+@precise
+def _estimate(
+    model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, mode: Mode | None
+) -> BlockEstimate:
+    joined = record.Record(experiments, model.memory)
+    result = method.run(key, model, joined, mode)
+    fitted = result.model.conventional()
+    values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((fitted, result.draws))])
+    failures = record.faults(experiments, sizes.fewest_samples(model)) | {
+        Status.RESULT_NOT_FINITE: ~jnp.isfinite(values).all(),
+        Status.STUCK_CHAIN: result.stuck,
+    }
+    return BlockEstimate(
+        model=fitted,
+        draws=result.draws,
+        status=first_failure(failures),
+        weights=record.separate(result.weight, experiments, model.memory),
+        freedom=result.freedom,
+        iterations=result.iterations,
+        cut_off=jnp.array(False),
+        data=(),
+        method=method.name,
+        sampled=method.SAMPLES,
+        gaussian=not isinstance(method, IterativeLearning),
+    )
+
+
+def _check_channels(experiments: Experiments) -> None:
+    u, y = experiments[0].u, experiments[0].y
+    if u.ndim > 1 or y.ndim > 1:
+        raise ValueError(
+            f"A block model has one input and one output, but u and y have the shapes {u.shape} "
+            f"and {y.shape}. A StateSpace or an ODE takes any number."
+        )

@@ -1,0 +1,146 @@
+"""Fitting grey-box models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxsysid import record
+from jaxsysid._tools import Scalar, epsilon, precise, replace, rms, take
+from jaxsysid.data import Experiments, require_finite
+from jaxsysid.estimates.grey import GreyEstimate
+from jaxsysid.methods import robust, sandwich
+from jaxsysid.methods.learning import IterativeLearning
+from jaxsysid.methods.marquardt import Descent
+from jaxsysid.methods.method import Method
+from jaxsysid.methods.records import Records
+from jaxsysid.models import parameters
+from jaxsysid.models.grey import GreyBox
+from jaxsysid.models.ode import ODE
+from jaxsysid.status import Progress, Status, first_failure
+
+CPU_ENTRIES = 500_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
+NEGLIGIBLE = 1e-4  # errors of the step, relative to the output's spread
+GROSS = 0.01
+
+
+def checked(model: GreyBox, method: Method | None) -> tuple[GreyBox, Method]:
+    if not isinstance(method, IterativeLearning | None):
+        raise TypeError(
+            f"{type(model).__name__} is fitted by IterativeLearning, not by {method.name}."
+        )
+    method = method or IterativeLearning()
+    if not (size(model) or method.process_noise):
+        raise ValueError("The model has no free parameter to fit.")
+    return model, method
+
+
+def size(model: GreyBox) -> int:
+    return sum(parameters.sizes(model.params))
+
+
+def check(model: GreyBox, experiments: Experiments) -> None:
+    record.check(experiments, size(model) + 4, steady=True)
+    require_finite(x0=(None if callable(model.x0) else model.x0, [e.x0 for e in experiments]))
+
+
+def is_open(model: GreyBox) -> bool:
+    return False
+
+
+def entries(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> int:
+    rows = size(model) + 1 + (0 if method.tuned else method.iterations)
+    return rows * len(experiments) * max(e.y.size for e in experiments)
+
+
+def attempt(
+    model: GreyBox,
+    experiments: Experiments,
+    method: IterativeLearning,
+    key: PRNGKeyArray,
+    report: Progress,
+) -> GreyEstimate:
+    record.check_size(entries(model, experiments, method), model)
+    report(f"Running {method.name} on {model}")
+    return _estimate(model, experiments, method)
+
+
+def troubled(estimates: GreyEstimate) -> np.ndarray:
+    """Which members of a stack may have a remedy."""
+    return np.asarray((estimates.status != Status.OK) | (estimates.step_error > 0))
+
+
+def remedy(
+    model: GreyBox, experiments: Experiments, method: IterativeLearning, estimate: GreyEstimate
+) -> tuple[GreyBox, IterativeLearning] | None:
+    """What to try next, if the fit went wrong in a way that the user left us free to mend."""
+    status = Status(int(estimate.status))
+    if status == Status.GRADIENT_NOT_FINITE and method.tuned and not method.differences:
+        return model, replace(method, differences=True)
+    if not (isinstance(model, ODE) and model.open and model.substeps < model.MOST_SUBSTEPS):
+        return None
+    if status == Status.DIVERGED:
+        finest = model.finer(model.MOST_SUBSTEPS // model.substeps)
+        coarse = _lifetime(finest, experiments[:1]) > 2 * _lifetime(model, experiments[:1])
+    else:
+        coarse = estimate.step_error > 0
+    return (model.finer(4), method) if coarse else None  # type: ignore[return-value]
+
+
+@jax.jit
+@precise
+def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> GreyEstimate:
+    task = method.task(model, experiments)
+    fit, history = (method.solve(task), None) if method.tuned else method.learn(task)
+    spread, unknowns = sandwich.spread(task, fit), task.unknowns(fit.change)
+    step_error = _step_error(task, fit, spread.inflation)
+    failures = record.faults(experiments, size(model) + 4, steady=True) | {
+        Status.DIVERGED: ~jnp.isfinite(task.errors(fit.predicted, task.observed)).all(),
+        Status.STEP_TOO_COARSE: step_error > GROSS,
+        Status.GRADIENT_NOT_FINITE: fit.blocked | ~jnp.isfinite(spread.axes).all(),
+        Status.NOT_CONVERGED: fit.unfinished,
+    }
+    status, slots = first_failure(failures), task.slots
+    return GreyEstimate(
+        model=replace(task.model, params=take(unknowns, 0).params),
+        status=status,
+        weights=tuple(task.separate(sandwich.weights(task, fit))),
+        freedom=spread.freedom,
+        iterations=fit.steps,
+        data=(),
+        method=method.name,
+        unknowns=unknowns,
+        scales=task.units[slots],
+        axes=jnp.moveaxis(spread.axes[:, slots], 1, 0),
+        seen=spread.determined[slots],
+        inflation=spread.inflation,
+        step_error=jnp.where((status == Status.OK) | (status > Status.DIVERGED), step_error, 0),
+        history=history,
+        own=task.own,
+        differences=method.differences,
+    )
+
+
+def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:
+    """How far half the step moves the output, over its spread. It is 0 if that biases nothing."""
+    if (finer := task.model.finer(2)) is None:
+        return jnp.zeros(())
+    known, predicted = task.observed, jnp.where(task.observed, fit.predicted, 0)
+    change = jnp.where(known, replace(task, model=finer).predict(fit.change) - predicted, 0)
+    spread = rms(predicted - robust.mean(predicted, known), known)
+    relative = rms(change, known) / robust.positive(
+        spread + 1e6 * epsilon() * rms(predicted, known)
+    )
+    relative = jnp.nan_to_num(relative.max(), nan=1.0)
+    # The most that the change could shift the estimate by, squared, in standard errors.
+    shift = jnp.sum(fit.criterion.standardise(change) ** 2) / jnp.maximum(inflation, 1)
+    return jnp.where((relative > NEGLIGIBLE) & ~(shift < 2), relative, 0)
+
+
+@jax.jit
+def _lifetime(model: GreyBox, experiments: Experiments) -> Array:
+    """For how many samples the start stays finite, or infinity if it does for long."""
+    (e,) = experiments
+    outputs = model.placed(len(e.y), e.dt)(e.u[:2000], e.x0, e.past)
+    finite = jnp.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
+    return jnp.where(finite.all(), jnp.inf, jnp.argmin(finite))

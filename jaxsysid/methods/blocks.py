@@ -1,0 +1,87 @@
+"""A block model under a criterion. The Gaussian search still learns its priors."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxsysid._tools import blank, replace, rms
+from jaxsysid.methods import robust, sandwich
+from jaxsysid.methods.laplace import Laplace
+from jaxsysid.methods.map import DRAWS
+from jaxsysid.methods.marquardt import Descent
+from jaxsysid.methods.method import Result
+from jaxsysid.methods.mode import Mode, find_mode
+from jaxsysid.methods.robust import Channels
+from jaxsysid.methods.task import Pull, Rows, Task, Vector
+from jaxsysid.models.block import Signal
+from jaxsysid.models.cascade import Cascade, Lead
+from jaxsysid.record import Record
+
+ROUNDS = 3
+
+
+class Blocks(Task):
+    """A change is in the coordinates where the prior is standard normal."""
+
+    model: Cascade
+    lead: Lead
+    laplace: Laplace
+
+    def __init__(self, mode: Mode, record: Record) -> None:
+        # The samples that an unknown past disturbs would blur the density of the others.
+        settled = mode.weight > mode.weight.max() / 2
+        self.measure([jnp.where(settled, record.y, jnp.nan)[None]], False)
+        self.model, self.lead = mode.model, mode.model.blocks[0].design(record.u)
+        self.laplace = Laplace.of(mode.model, mode.line._replace(origin=mode.model.coefficients))
+        self.sized = jnp.ones(mode.model.size)
+        self.pull = Pull(-self.laplace.allowed(self.laplace.whitened), self.sized)
+        self.limited = self.sized < 0
+
+    def moved(self, change: Vector) -> Cascade:
+        return self.model.with_coefficients(self.model.coefficients + self.laplace.shift(change))
+
+    def predict(self, change: Vector) -> Channels:
+        return self.moved(change).outputs(self.lead)[-1][None]
+
+    def linearise(self, change: Vector) -> tuple[Channels, Rows]:
+        shifts = self.laplace.shift(jnp.eye(len(change)))
+        return self.predict(change), (shifts @ self.moved(change).jacobian(self.lead))[:, None]
+
+
+def run(
+    key: PRNGKeyArray, model: Cascade, record: Record, solve: Callable[[Task], Descent]
+) -> Result:
+    """In turn, learn the priors, and minimise the criterion under them.
+
+    The priors are learned from stand-in outputs, whose errors are Gaussian enough, and as
+    informative as the true ones are to the criterion.
+    """
+
+    def another(
+        _: int, state: tuple[Cascade, Signal, Result | None]
+    ) -> tuple[Cascade, Signal, Result]:
+        model, outputs, _last = state
+        task = Blocks(find_mode(model, replace(record, y=outputs)), record)
+        fit = solve(task)
+        spread, model = sandwich.spread(task, fit), task.moved(fit.change)
+        errors = task.errors(fit.predicted, task.observed)
+        weight = sandwich.weights(task, fit)[0]
+        model = replace(model, noise=replace(model.noise, std=rms(errors[0], weight > 0)))
+        normals = jax.random.normal(key, (1, DRAWS, model.size))
+        draws = model.coefficients + task.laplace.shift(normals @ spread.axes)
+        # Samples that were set aside keep a weight, since a zero marks a gross error.
+        weight = jnp.where(record.observed & ~task.observed[0], 0.1, weight)
+        result = Result(model, draws, weight, spread.freedom, fit.steps, jnp.array(False))
+        return model, jnp.where(task.observed, fit.predicted + spread.stand_ins, outputs)[0], result
+
+    outputs = _fenced(record.y, record.observed)
+    state = model, outputs, blank(another, 0, (model, outputs, None))[2]
+    return jax.lax.fori_loop(0, ROUNDS, another, state)[2]
+
+
+def _fenced(y: Signal, observed: Array) -> Signal:
+    """The outputs, with those far outside the bulk pulled in."""
+    low, high = (robust.quantile(y[None], observed[None], share)[0] for share in (0.05, 0.95))
+    return jnp.where(high > low, jnp.clip(y, 2 * low - high, 2 * high - low), y)

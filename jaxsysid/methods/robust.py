@@ -1,0 +1,76 @@
+"""Summaries of errors that outliers cannot spoil, in O(N). Each row is one channel."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxsysid._tools import Scalar, rms
+
+Channels = Float[Array, "channels time"]
+Known = Bool[Array, "channels time"]
+Column = Float[Array, "channels 1"]
+
+NORMAL_MAD = 0.6745
+
+
+def total(x: Array) -> Array:
+    return x.sum(axis=-1, keepdims=True)
+
+
+def mean(x: Channels, weight: Array) -> Column:
+    count = total(weight)
+    return total(x * weight) / jnp.where(count > 0, count, 1)
+
+
+def quantile(x: Channels, known: Known, share: float) -> Column:
+    """By bisection on the bits of float32, since XLA sorts slowly. It is 0 if nothing is known."""
+
+    def ordered(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # its own inverse
+
+    keys = ordered(jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32))
+    keys, rank = jnp.where(known, keys, 0x7FFFFFFF), share * total(known).astype(float)
+
+    def refine(bit: Array, key: Array) -> Array:
+        trial = key + (jnp.int32(1) << (31 - bit).astype(jnp.int32))
+        below = jnp.sum(keys < trial, axis=-1, keepdims=True, dtype=jnp.int32)
+        return jnp.where(below < rank, trial, key)
+
+    key = jax.lax.fori_loop(0, 32, refine, jnp.full(rank.shape, -(2**31), jnp.int32))
+    found = jax.lax.bitcast_convert_type(ordered(key), jnp.float32).astype(x.dtype)
+    return jnp.where(rank > 0, found, 0)
+
+
+def scale(deviations: Channels, known: Known, floor: ArrayLike) -> Column:
+    """The median deviation, as a standard deviation. Exact ties, as from quantising, are left out.
+
+    If nearly all are ties, the rest are taken for outliers, and the scale is `floor`.
+    """
+    size = jnp.abs(deviations)
+    untied = known & (size > 0)
+    known = jnp.where(total(untied) >= 0.15 * total(known), untied, known)
+    # The last bound keeps the square of every standardised error finite.
+    least = jnp.maximum(floor, 1e-15 * jnp.max(size, axis=-1, keepdims=True))
+    return positive(jnp.maximum(quantile(size, known, 0.5) / NORMAL_MAD, least))
+
+
+def spread(y: Channels, known: Known) -> Column:
+    """The standard deviation, with the farthest hundredth at each end pulled in."""
+    low, high = jax.vmap(quantile, (None, None, 0))(y, known, jnp.array([0.01, 0.99]))
+    y = jnp.where(high > low, jnp.clip(y, low, high), y)
+    return positive(rms(y - mean(y, known), known)[:, None])
+
+
+def positive(size: Array) -> Array:
+    """A size to divide by: where there is nothing to measure, any will do."""
+    return jnp.where(size > 0, size, 1)
+
+
+def correlation_score(errors: Channels) -> Scalar:
+    """How clearly errors depend on their neighbours, near or far, in standard deviations."""
+    pairs = [(errors[:, 2:], errors[:, :-2])]
+    while errors.shape[1] >= 16 or len(pairs) == 1:
+        pairs.append((errors[:, 1:], errors[:, :-1]))
+        errors = errors[:, : errors.shape[1] // 6 * 6].reshape(len(errors), -1, 6).sum(axis=-1)
+    scores = [total(a * b) ** 2 / positive(total((a * b) ** 2)) for a, b in pairs]
+    return jnp.sqrt(jnp.stack(scores).max())

@@ -1,0 +1,81 @@
+"""What the solver of a criterion sees of a model and its data."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsysid._tools import epsilon
+from jaxsysid.methods.criteria import Criterion
+from jaxsysid.methods.robust import Channels, Known
+
+Vector = Float[Array, " size"]
+Rows = Float[Array, "size channels time"]
+
+
+class Pull(NamedTuple):
+    """Independent Gaussian priors on the changes. A precision may be zero."""
+
+    mean: Vector
+    precision: Vector
+
+
+class Task(eqx.Module):
+    """Measured outputs, laid end to end, and their prediction for any change of the unknowns."""
+
+    y: Channels  # zero where not observed
+    observed: Known
+    pull: Pull
+    sized: Vector  # 1 where a change of 1 is a large one, and 0 where that is not known
+    limited: Bool[Array, " size"]  # the unknowns that near a limit as their change runs off
+    lengths: tuple[int, ...] = eqx.field(static=True)
+    differences: bool = eqx.field(static=True)
+
+    def measure(self, outputs: list[Channels], differences: bool) -> None:
+        """For a constructor: take each experiment's outputs, in which NaN is a missing sample."""
+        y = jnp.concatenate(outputs, axis=1)
+        self.observed, self.y = ~jnp.isnan(y), jnp.where(jnp.isnan(y), 0, y)
+        self.lengths, self.differences = tuple(part.shape[1] for part in outputs), differences
+
+    @abc.abstractmethod
+    def predict(self, change: Vector) -> Channels: ...
+
+    def linearise(self, change: Vector) -> tuple[Channels, Rows]:
+        return linearised(self.predict, change, self.differences)
+
+    @property
+    def time(self) -> Int[Array, " time"]:
+        """Each sample's place in its own experiment."""
+        return jnp.concatenate([jnp.arange(length) for length in self.lengths])
+
+    def separate(self, signal: Channels) -> list[Float[Array, "time *outputs"]]:
+        """Each experiment's part, shaped as its `y`."""
+        signal = signal[0] if len(signal) == 1 else signal.T
+        return jnp.split(signal, np.cumsum(self.lengths[:-1], dtype=int))
+
+    def errors(self, predicted: Channels, weight: Array) -> Channels:
+        """Zero at the samples that do not count, where a prediction may be NaN."""
+        return jnp.where(weight > 0, self.y - predicted, 0)
+
+    def adapted(self, criterion: Criterion, predicted: Channels, weight: Channels) -> Criterion:
+        # Rounding is judged by the prediction, which no gross error in the data can raise.
+        floor = 4 * epsilon() * jnp.max(jnp.where(weight > 0, jnp.abs(predicted), 0), 1)[:, None]
+        return criterion.adapted(self.errors(predicted, weight), weight, floor)
+
+
+def linearised(
+    function: Callable[[Vector], Array], x: Vector, differences: bool
+) -> tuple[Array, Array]:
+    """A function's value, and its derivative along each axis, in forward mode or by differences."""
+    axes = jnp.eye(len(x))
+    if not differences:
+        return jax.vmap(lambda axis: jax.jvp(function, (x,), (axis,)), out_axes=(None, 0))(axes)
+    step = epsilon() ** (1 / 3)
+    values = jax.vmap(function)(x + step * jnp.vstack([0 * x, axes, -axes]))
+    ahead, behind = jnp.split(values[1:], 2)
+    return values[0], (ahead - behind) / (2 * step)

@@ -1,0 +1,310 @@
+"""The unknowns of a grey-box model: numbers and arrays, with their limits and their structure.
+
+A fit moves each parameter from its start by an unconstrained change. Changes add up: two moves in
+turn are one move by their sum.
+"""
+
+import abc
+from typing import Any, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+
+from jaxsysid._tools import epsilon, is_traced, replace
+from jaxsysid.data import as_floats, is_array_like
+from jaxsysid.models.block import checked_size
+from jaxsysid.models.static import MOST_FUNCTIONS, Spline
+
+T = TypeVar("T")
+
+
+class Parameter(eqx.Module):
+    @property
+    @abc.abstractmethod
+    def value(self) -> Array:
+        """What the user's functions are given."""
+
+    @property
+    @abc.abstractmethod
+    def units(self) -> Float[Array, " size"]:
+        """The size of a large change of each free number, or zero where the start gives no hint."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """How many free numbers it has."""
+
+    @abc.abstractmethod
+    def moved(self, change: Float[Array, " size"]) -> Self: ...
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        return -np.inf, np.inf
+
+    @property
+    def limited(self) -> bool:
+        """Whether changes pass through a curved map, which keeps the value within its limits."""
+        return False
+
+    def spanning(self, samples: int) -> Self:
+        """This parameter for a record of so many samples."""
+        return self
+
+    def at(self, value: Array, sample: Int[ArrayLike, ""]) -> Array:
+        """The part of its value that holds at one sample."""
+        return value
+
+
+class Free(Parameter):
+    """Any real number or array. A plain number in `params` is the same."""
+
+    number: Array
+
+    def __init__(self, start: Any) -> None:
+        self.number = as_floats(start, "A parameter")
+        _require(np.isfinite, self.number, "A parameter must be finite")
+
+    @property
+    def value(self) -> Array:
+        return jnp.asarray(self.number)
+
+    @property
+    def units(self) -> Float[Array, " size"]:
+        return jnp.abs(self.value).ravel()[: self.size]
+
+    @property
+    def size(self) -> int:
+        return self.number.size
+
+    def moved(self, change: Float[Array, " size"]) -> Self:
+        return replace(self, number=self._shifted(change.reshape(self.number.shape)))
+
+    def _shifted(self, change: Array) -> Array:
+        return self.number + change
+
+
+class Fixed(Free):
+    """A known value, which a fit leaves alone."""
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    def moved(self, change: Float[Array, " size"]) -> Self:
+        return self
+
+
+class Positive(Free):
+    """Above zero. It moves by factors, so a start within a few of them is enough."""
+
+    def __init__(self, start: Any) -> None:
+        super().__init__(start)
+        _require(lambda x: x > 0, self.number, "A Positive parameter must start above zero")
+
+    @property
+    def units(self) -> Float[Array, " size"]:
+        return jnp.ones(self.number.size)
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        return 0.0, np.inf
+
+    @property
+    def limited(self) -> bool:
+        return True
+
+    def _shifted(self, change: Array) -> Array:
+        return self.number * jnp.exp(change)
+
+
+class Bounded(Positive):
+    """Between `low` and `high`, either of which may be infinite."""
+
+    low: Array
+    high: Array
+
+    def __init__(self, start: Any, low: Any, high: Any) -> None:
+        Free.__init__(self, start)
+        zeros = 0 * self.number
+        self.low, self.high = as_floats(low, "low") + zeros, as_floats(high, "high") + zeros
+        if self.low.shape != zeros.shape or self.high.shape != zeros.shape:
+            raise ValueError(f"The limits must be numbers, or have the shape {zeros.shape}.")
+        if is_traced(self):
+            return
+        if not np.all((self.low < self.number) & (self.number < self.high)):
+            raise ValueError(f"The start {start} must lie strictly between {low} and {high}.")
+        if np.any(np.isinf(self.low) & np.isinf(self.high)):
+            raise ValueError("One limit must be finite. With none, give a plain number.")
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.low, self.high
+
+    def _shifted(self, change: Array) -> Array:
+        # The odds of the two distances grow by exp(change). An infinite one has an inverse of 0.
+        up, down = jnp.exp(change / 2), jnp.exp(-change / 2)
+        below, above = 1 / (self.number - self.low), 1 / (self.high - self.number)
+        moved = self.number + (up - down) / (up * above + down * below)
+        # Rounding must not reach a limit, yet the slope must survive, or there is no way back.
+        low, high, start, end = jax.lax.stop_gradient((self.low, self.high, self.number, moved))
+        margin = 4 * epsilon()
+        inside = jnp.clip(
+            end, (1 - margin) * low + margin * start, (1 - margin) * high + margin * start
+        )
+        return inside + (moved - end)
+
+
+class _Structured(Parameter):
+    """A value assembled from the entries of another parameter."""
+
+    entries: Parameter
+
+    @property
+    def units(self) -> Float[Array, " size"]:
+        return self.entries.units
+
+    @property
+    def size(self) -> int:
+        return self.entries.size
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        low, high = self.entries.limits
+        return jnp.min(jnp.asarray(low)), jnp.max(jnp.asarray(high))
+
+    @property
+    def limited(self) -> bool:
+        return self.entries.limited
+
+    def moved(self, change: Float[Array, " size"]) -> Self:
+        return replace(self, entries=self.entries.moved(change))
+
+
+class Diagonal(_Structured):
+    """A diagonal matrix, from a vector or a `Positive` or `Bounded` one."""
+
+    def __init__(self, diagonal: Any) -> None:
+        self.entries = as_parameter(diagonal)
+        if len(shape := jax.eval_shape(values, self.entries).shape) != 1:
+            raise ValueError(f"Diagonal takes a vector, not an array of shape {shape}.")
+
+    @property
+    def value(self) -> Array:
+        return jnp.diag(self.entries.value)
+
+
+class Symmetric(_Structured):
+    """A symmetric matrix. With `diagonal=False` its diagonal is zero, as for mutual couplings."""
+
+    order: int = eqx.field(static=True)
+    diagonal: bool = eqx.field(static=True)
+
+    def __init__(self, matrix: Any, diagonal: bool = True) -> None:
+        whole = as_parameter(matrix)
+        shape = whole.number.shape if isinstance(whole, Free) else ()
+        if not (isinstance(whole, Free) and len(shape) == 2 and shape[0] == shape[1]):
+            raise ValueError("Symmetric takes a square matrix, or a Positive or Bounded one.")
+        _require(lambda x: np.allclose(x, x.T, 1e-5, 0), whole.number, "It must be symmetric")
+        self.order, self.diagonal = len(whole.number), bool(diagonal)
+        self.entries = jax.tree.map(lambda leaf: leaf[self._upper], whole)
+
+    @property
+    def _upper(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.triu_indices(self.order, 0 if self.diagonal else 1)
+
+    @property
+    def value(self) -> Array:
+        upper = jnp.zeros((self.order, self.order)).at[self._upper].set(self.entries.value)
+        return upper + jnp.triu(upper, 1).T
+
+
+class Curve(_Structured):
+    """`points` evenly spaced values on a cubic B-spline of `n` coefficients, flat at the start.
+
+    It suits a coefficient that varies along a discretised rod or cable.
+    """
+
+    points: int | None = eqx.field(static=True)
+
+    def __init__(self, start: Any, n: int, points: int | None) -> None:
+        n = checked_size(n, "n", 4, MOST_FUNCTIONS)
+        self.entries = jax.tree.map(lambda leaf: leaf[None].repeat(n, 0), as_parameter(start))
+        self.points = None if points is None else checked_size(points, "points", 1, 10**9)
+
+    @property
+    def units(self) -> Float[Array, " size"]:
+        return jax.vmap(lambda entry: entry.units)(self.entries).ravel()
+
+    def moved(self, change: Float[Array, " size"]) -> Self:
+        n = len(jax.tree.leaves(self.entries)[0])
+        changes = change.reshape(n, self.size // n)
+        return replace(self, entries=jax.vmap(lambda e, c: e.moved(c))(self.entries, changes))
+
+    @property
+    def value(self) -> Array:
+        coefficients = jax.vmap(values)(self.entries)
+        spline, places = Spline(len(coefficients)), jnp.linspace(-1, 1, self.points or 1)
+        return jnp.apply_along_axis(spline.evaluate, 0, coefficients, places)
+
+
+class Varying(Curve):
+    """A parameter that drifts: a cubic spline of `n` coefficients over the time of the record.
+
+    The user's functions get its value at the present sample. Past the fitted record it holds.
+    """
+
+    def __init__(self, start: Any, n: int = 12) -> None:
+        super().__init__(start, n, None)
+
+    def spanning(self, samples: int) -> Self:
+        return replace(self, points=samples)
+
+    def at(self, value: Array, sample: Int[ArrayLike, ""]) -> Array:
+        return value[jnp.minimum(sample, len(value) - 1)]
+
+
+def as_parameter(start: Any) -> Parameter:
+    return start if isinstance(start, Parameter) else Free(start)
+
+
+def is_parameter(node: Any) -> bool:
+    return isinstance(node, Parameter)
+
+
+def as_parameters(tree: PyTree) -> PyTree[Parameter]:
+    return jax.tree.map(as_parameter, tree, is_leaf=lambda x: is_parameter(x) or is_array_like(x))
+
+
+def each(function: Any, tree: PyTree[Parameter], *others: PyTree) -> PyTree:
+    """`jax.tree.map` with parameters for leaves."""
+    return jax.tree.map(function, tree, *others, is_leaf=is_parameter)
+
+
+def listed(tree: PyTree[Parameter]) -> list[Parameter]:
+    return jax.tree.leaves(tree, is_leaf=is_parameter)
+
+
+def values(tree: PyTree[Parameter]) -> PyTree[Array]:
+    return each(lambda parameter: parameter.value, tree)
+
+
+def sizes(tree: PyTree[Parameter]) -> list[int]:
+    return [parameter.size for parameter in listed(tree)]
+
+
+def units(tree: PyTree[Parameter]) -> Float[Array, " size"]:
+    return jnp.concatenate([jnp.zeros(0), *(parameter.units for parameter in listed(tree))])
+
+
+def moved(tree: T, change: Float[Array, " size"]) -> T:
+    """All the parameters of a tree, moved by one flat vector."""
+    parts = iter(jnp.split(change, np.cumsum(sizes(tree), dtype=int)))
+    return each(lambda parameter: parameter.moved(next(parts)), tree)
+
+
+def _require(holds: Any, array: Any, message: str) -> None:
+    if not is_traced(array) and not np.all(holds(np.asarray(array))):
+        raise ValueError(f"{message}, but is {array}.")
