@@ -1,13 +1,12 @@
 """Learn dynamical systems from measured data, with honest uncertainty, in JAX."""
 
-from jaxsysid import systems
+from jaxsysid import criteria, systems
 from jaxsysid.band import Band
 from jaxsysid.batch import Estimates, fit_many
 from jaxsysid.data import Data
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import fit
 from jaxsysid.io.read import read
-from jaxsysid.methods import criteria
 from jaxsysid.methods.density import information_potential, renyi_entropy
 from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.map import MAP

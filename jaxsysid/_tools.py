@@ -28,11 +28,18 @@ def choose(condition: Bool[ArrayLike, ""], yes: T, no: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
-def when(condition: Bool[ArrayLike, ""], compute: Callable[[], T], default: T) -> T:
-    """`lax.cond`, except that under `vmap` it skips `compute` if no member of the batch needs it."""
-    return jax.lax.while_loop(
-        lambda state: state[0], lambda _: (jnp.array(False), compute()), (condition, default)
-    )[1]
+def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:
+    """`lax.cond`, except that under `vmap` it is skipped if no member of the batch needs it."""
+    result = jax.lax.cond(_anywhere(condition), compute, lambda: default)
+    return choose(condition, result, default)
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(condition: Bool[Array, ""]) -> Bool[Array, ""]:
+    return condition
+
+
+_anywhere.def_vmap(lambda size, batched, conditions: (_anywhere(conditions.any()), False))
 
 
 def blank(function: Callable[..., T], *arguments: Any) -> T:
@@ -111,6 +118,8 @@ def rms(
 ) -> Float[Array, "*batch"]:
     """Root mean square where `mask` holds, safe from overflow in any units."""
     x = jnp.where(mask, x, 0)
-    peak = jnp.max(jnp.abs(x), axis=-1, keepdims=True)
-    peak = jnp.where(peak > 0, peak, 1)
-    return peak[..., 0] * jnp.sqrt(jnp.sum((x / peak) ** 2, axis=-1) / jnp.maximum(mask.sum(-1), 1))
+    unit = jnp.mean(jnp.abs(x), axis=-1, keepdims=True)
+    unit = jnp.where(unit > 0, unit, 1)
+    return unit[..., 0] * jnp.sqrt(
+        jnp.sum((x * (1 / unit)) ** 2, axis=-1) / jnp.maximum(mask.sum(-1), 1)
+    )

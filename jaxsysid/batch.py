@@ -1,7 +1,6 @@
 """`fit_many`: one fit for each of many data sets."""
 
 import collections
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
-from jaxsysid._tools import blank, is_traced, replace, take
+from jaxsysid._tools import blank, is_traced, replace, stack, take
 from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import Model, checked_arguments, family, fit_or_flag
 from jaxsysid.methods.method import Method
 from jaxsysid.status import Status
 
-CHUNK_ENTRIES = 200_000_000  # samples times coefficients in one vectorised call: about 8 GB
-IN_TURN = 32  # members in one call on a CPU, whatever the size of the batch
+CHUNK_ENTRIES = 200_000_000  # samples times unknowns in one call: about 8 GB
+MOST_TURNS = 32
 
 
 class _Member(NamedTuple):
@@ -89,54 +88,62 @@ def fit_many(
 def fit_stacks(
     model: Model, members: dict[int, Experiments], method: Method, key: PRNGKeyArray, budget: int
 ) -> dict[int, _Member]:
-    """Fit members of one shape in one compiled call: `budget` entries together, or if 0, in turn."""
-    kind, found, retries = family(model), {}, collections.defaultdict(dict)  # type: ignore[var-annotated]
+    """Fit members of one shape by one program, vectorised over as many as `budget` entries allow."""
+    kind, found = family(model), {}
     flat = {i: jax.tree.flatten(unnamed(member)) for i, member in members.items()}
     groups = collections.defaultdict(list)
     for i, (leaves, structure) in flat.items():
         groups[structure, tuple(leaf.shape for leaf in leaves)].append(i)
+    remedies, retries = {}, collections.defaultdict[Any, dict](dict)
     for (structure, _), group in groups.items():
-        size = _chunk_size(kind.entries(model, members[group[0]], method), len(group), budget)
-        for start in range(0, len(group), size):
-            chunk = group[start : start + size]
-            padded = np.resize(chunk, size)  # so that every chunk has the same compiled shape
-            columns = zip(*(flat[i][0] for i in padded), strict=True)
+        turns, width = _layout(kind.entries(model, members[group[0]], method), len(group), budget)
+        for start in range(0, len(group), turns * width):
+            chunk = group[start : start + turns * width]
+            padded = np.resize(chunk, (turns, width))  # so that every chunk has the same shape
+            columns = zip(*(flat[i][0] for i in padded.flat), strict=True)
             stacked = jax.tree.unflatten(structure, [np.stack(column) for column in columns])
-            estimates = _fit_stack(model, stacked, method, key, padded, len(chunk), budget > 0)
+            estimates = _fit_stack(model, stacked, method, key, padded, len(chunk))
             estimates = jax.tree.map(np.array, take(jax.device_get(estimates), slice(len(chunk))))
             found |= {i: _Member(estimates, row, members[i]) for row, i in enumerate(chunk)}
             for row in np.flatnonzero(kind.troubled(estimates)):
                 member = members[chunk[row]]
                 if remedy := kind.remedy(model, unnamed(member), method, take(estimates, row)):
-                    leaves, settings = jax.tree.flatten(remedy)
+                    remedies[settings := jax.tree.structure(remedy)] = remedy
                     retries[settings][chunk[row]] = member
-    for settings, again in retries.items():
-        mended, mending = jax.tree.unflatten(settings, leaves)
-        found |= fit_stacks(mended, again, mending, key, budget)
+    for settings, (mended, mending) in remedies.items():
+        found |= fit_stacks(mended, retries[settings], mending, key, budget)
     return found
 
 
-def _chunk_size(entries: int, count: int, budget: int) -> int:
-    """The size of the fewest equal chunks that keep within the budget."""
-    return math.ceil(count / math.ceil(count * entries / budget)) if budget else IN_TURN
+def _layout(entries: int, count: int, budget: int) -> tuple[int, int]:
+    """How many turns one call takes, and how many members are fitted together in each.
+
+    Turns share their working memory, which a CPU is slow to hand out afresh.
+    """
+    if not budget:
+        return MOST_TURNS, 1
+    needed = min(math.ceil(count * entries / budget), count)
+    most = np.clip(CHUNK_ENTRIES // max(budget, entries), 1, MOST_TURNS)
+    return math.ceil(needed / math.ceil(needed / most)), math.ceil(count / needed)
 
 
-@functools.partial(jax.jit, static_argnames="vectorise")
+@jax.jit
 def _fit_stack(
     model: Model,
     stacked: Experiments,
     method: Method,
     key: PRNGKeyArray,
-    indices: Int[Array, " rows"],
+    indices: Int[Array, "turns width"],
     count: int,
-    vectorise: bool,
 ) -> Estimate:
     def one(row: ArrayLike) -> Estimate:
-        experiments, index = take((stacked, indices), row)
+        experiments, index = take((stacked, indices.ravel()), row)
         return fit_or_flag(model, experiments, method, jax.random.fold_in(key, index))
 
-    rows = jnp.arange(len(indices))
-    if vectorise:
-        return jax.vmap(one)(rows)
-    nothing = blank(one, rows[0])
-    return jax.lax.map(lambda row: jax.lax.cond(row < count, one, lambda _: nothing, row), rows)
+    def turn(rows: Int[Array, " width"]) -> Estimate:
+        return jax.vmap(one)(rows) if len(rows) > 1 else stack([one(rows[0])])
+
+    rows = jnp.arange(indices.size).reshape(indices.shape)
+    nothing = blank(turn, rows[0])
+    results = jax.lax.map(lambda r: jax.lax.cond(r[0] < count, turn, lambda _: nothing, r), rows)
+    return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:]), results)

@@ -68,7 +68,7 @@ def describe(estimate: Estimate) -> str:
         rows.append(
             ("errors", f"standard deviation {_listed([f'{np.std(a - b):.3g}' for a, b in pairs])}")
         )
-        notes += _grey_notes(estimate)
+        notes += _grey_notes(estimate, min(scores))
     fits = _listed([f"{score:.3f}" for score in scores])
     rows.append(("free-run fit", f"{fits} on the fitted data (1 is perfect, 0 is the mean)"))
     lines = [title] + [f"  {name:<16} {text}" for name, text in rows]
@@ -172,12 +172,17 @@ def _grey_rows(estimate: GreyEstimate) -> list[tuple[str, str]]:
     return rows
 
 
-def _grey_notes(estimate: GreyEstimate) -> list[str]:
+def _grey_notes(estimate: GreyEstimate, score: float) -> list[str]:
     notes = [estimate.warning] if estimate.warning else []
     if blind := [name for name, (_, seen) in named_bands(estimate).items() if not seen.all()]:
         notes.append(
             f"these data cannot determine {_listed(blind)}: other values fit as well. "
             "Fix one of them, or change the experiment."
+        )
+    if score < 0.5 and estimate.inflation > 1.5 and estimate.unknowns.predictor is None:
+        notes.append(
+            "the fit is poor, and may be a local minimum. Try another start; or, if the system is "
+            "disturbed or chaotic, IterativeLearning(process_noise=True)."
         )
     if estimate.inflation > 1.5:
         notes.append(

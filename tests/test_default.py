@@ -184,7 +184,7 @@ def test_mistakes_in_using_an_estimate_are_named(estimate):
         estimate.impulse_response(block=1)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/wiener.md"])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     text, names = (Path(__file__).parents[1] / page).read_text(encoding="utf-8"), {}
     monkeypatch.chdir(tmp_path)

@@ -19,8 +19,8 @@ from jaxsysid.models.grey import GreyBox
 from jaxsysid.models.ode import ODE
 from jaxsysid.status import Progress, Status, first_failure
 
-CPU_ENTRIES = 500_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
-NEGLIGIBLE = 1e-4  # errors of the step, relative to the output's spread
+CPU_ENTRIES = 320_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
+NEGLIGIBLE = 1e-5  # errors of the step, relative to the output's spread
 GROSS = 0.01
 
 
@@ -84,7 +84,9 @@ def remedy(
         coarse = _lifetime(finest, experiments[:1]) > 2 * _lifetime(model, experiments[:1])
     else:
         coarse = estimate.step_error > 0
-    return (model.finer(4), method) if coarse else None  # type: ignore[return-value]
+    # The error falls as the fourth power of the step.
+    factor = 2 if 0 < estimate.step_error < GROSS / 10 else 4
+    return (model.finer(factor), method) if coarse else None  # type: ignore[return-value]
 
 
 @jax.jit
@@ -127,11 +129,9 @@ def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:
         return jnp.zeros(())
     known, predicted = task.observed, jnp.where(task.observed, fit.predicted, 0)
     change = jnp.where(known, replace(task, model=finer).predict(fit.change) - predicted, 0)
-    spread = rms(predicted - robust.mean(predicted, known), known)
-    relative = rms(change, known) / robust.positive(
-        spread + 1e6 * epsilon() * rms(predicted, known)
-    )
-    relative = jnp.nan_to_num(relative.max(), nan=1.0)
+    size, spread = rms(change, known), rms(predicted - robust.mean(predicted, known), known)
+    rounding = size < 300 * epsilon() * rms(predicted, known)
+    relative = jnp.nan_to_num(jnp.where(rounding, 0, size / robust.positive(spread)).max(), nan=1.0)
     # The most that the change could shift the estimate by, squared, in standard errors.
     shift = jnp.sum(fit.criterion.standardise(change) ** 2) / jnp.maximum(inflation, 1)
     return jnp.where((relative > NEGLIGIBLE) & ~(shift < 2), relative, 0)

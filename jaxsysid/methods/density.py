@@ -10,7 +10,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, is_traced, precise
+from jaxsysid._tools import Scalar, is_traced, precise, when
 from jaxsysid.data import as_channels, as_floats, as_rows
 from jaxsysid.methods import robust
 from jaxsysid.models.static import Spline
@@ -83,7 +83,7 @@ def _binned_pairs(x: robust.Channels, weight: Vector) -> Scalar:
     pairs = weight @ (neighbours(centred, weight, bins) + weight)
     strays = jnp.where(_inside(centred, bins), 0, weight)
     harmless = strays.sum() ** 2 - strays @ strays <= 2e-4 * pairs
-    return jax.lax.cond(harmless, lambda: pairs, jax.checkpoint(lambda: _exact_pairs(x, weight)))
+    return when(~harmless, jax.checkpoint(lambda: _exact_pairs(x, weight)), pairs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool
 
 from jaxsysid._tools import Scalar, choose, import_late, is_traced
 from jaxsysid.data import as_floats
-from jaxsysid.methods.criteria import Criterion
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.robust import Channels
 from jaxsysid.methods.task import Vector
 

@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 from jaxsysid._tools import Scalar, precise, replace, take
 from jaxsysid.data import Data, as_experiments, as_floats, as_rows
 from jaxsysid.methods import blocks, horizon, law, marquardt, tracking
-from jaxsysid.methods.criteria import Criterion, Entropy, Huber
+from jaxsysid.methods.criterion import Criterion, Huber
+from jaxsysid.methods.entropy import Entropy
 from jaxsysid.methods.marquardt import Descent
 from jaxsysid.methods.method import Method, Result
 from jaxsysid.methods.mode import Mode

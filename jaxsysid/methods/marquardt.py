@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsysid._tools import Scalar, blank, choose, epsilon, gram, padded_cholesky
-from jaxsysid.methods.criteria import Criterion
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.robust import Channels, mean, positive
 from jaxsysid.methods.task import Pull, Rows, Task, Vector
 
@@ -44,6 +44,7 @@ class _Local(NamedTuple):
 class _State(NamedTuple):
     here: _Local
     damping: Scalar
+    metric: Vector  # the greatest curvatures so far, so that a fading unknown does not fly off
     step: Vector
     promise: Scalar  # the gain that the model predicts for that step
     hope: Scalar  # the most that going on may gain
@@ -95,18 +96,26 @@ def descend(
             terms = here.criterion.terms(errors, weight)
         fall = jnp.sum(here.terms - terms) + here.prior - trial.prior
         # Comparisons with NaN are false, so a simulation that diverges is rejected.
-        better = jnp.where(first, jnp.isfinite(trial.terms).all(), fall > 0)
+        better = first | (fall > 0)
         smooth = jnp.isfinite(trial.hessian).all()
         accepted = first | (better & smooth)
         ratio = jnp.where(first, 0.5, fall / state.promise)
         eased = state.damping * jnp.where(ratio > 0.75, 0.1, jnp.where(ratio > 0.25, 1, 3))
-        damping = jnp.where(accepted, eased, 8 * state.damping + 10 * epsilon())
+        # After a failure, damp by the curvature along the step, which about halves it.
+        along = state.step @ here.hessian @ state.step / positive(state.metric @ state.step**2)
+        damping = jnp.where(accepted, eased, 3 * state.damping + along + 10 * epsilon())
         here = choose(accepted, trial, here)
-        step, whole = jax.vmap(lambda damping: _step(here, damping))(jnp.stack([damping, 0.0]))
+        # The scale of the errors may have changed, and all the curvatures with it.
+        rescale = (here.criterion.mixing.max() / positive(state.here.criterion.mixing.max())) ** 2
+        sizes = jnp.diag(here.hessian)
+        metric = jnp.fmax(0.8 * rescale * state.metric, sizes)
+        dampings = jnp.stack([damping * metric / positive(sizes), 0 * metric])
+        step, whole = jax.vmap(lambda damping: _step(here, damping))(dampings)
         promise = -here.gradient @ step - step @ here.hessian @ step / 2
         return _State(
             here=here,
             damping=damping,
+            metric=metric,
             step=step,
             promise=promise,
             hope=jnp.where(accepted, -here.gradient @ whole / 2, promise),
@@ -117,7 +126,7 @@ def descend(
 
     zero, here = jnp.zeros(()), blank(local, start)._replace(change=start)
     state = _State(
-        here, zero + 1e-3, 0 * start, zero, zero + jnp.inf, zero, jnp.int32(-1), zero > 0
+        here, zero + 1e-3, 0 * start, 0 * start, zero, zero + jnp.inf, zero, jnp.int32(-1), zero > 0
     )
     state = jax.lax.while_loop(
         lambda s: (s.hope > tolerance) & (s.steps < steps) & ~(once & (s.gain > 0)), attempt, state
@@ -166,7 +175,7 @@ def scaled(rows: Rows, trust: Channels, across: ArrayLike, along: ArrayLike) -> 
     return jnp.sqrt(trust) * (jnp.sqrt(across) * (rows - level) + jnp.sqrt(along) * level)
 
 
-def _step(local: _Local, damping: Scalar) -> Vector:
+def _step(local: _Local, damping: Array) -> Vector:
     """Marquardt's scaling makes it the same in any units. An unknown with no effect stays put."""
     size = jnp.sqrt(positive(jnp.diag(local.hessian)))
     diagonal = jnp.eye(len(size), dtype=bool)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxsysid._tools import cholesky, gram, invert_lower
 from jaxsysid.data import Data, as_rows
 from jaxsysid.methods import horizon, robust
-from jaxsysid.methods.criteria import Huber
+from jaxsysid.methods.criterion import Huber
 from jaxsysid.methods.marquardt import standardised
 from jaxsysid.methods.robust import Channels
 from jaxsysid.methods.task import Pull, Rows, Task, Vector

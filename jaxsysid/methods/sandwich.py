@@ -9,7 +9,7 @@ import scipy.fft
 from jaxtyping import Array, Bool, Float
 
 from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower, when
-from jaxsysid.methods.criteria import Criterion
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
 from jaxsysid.methods.robust import Channels, Column, correlation_score, mean, positive, total
 from jaxsysid.methods.task import Rows, Task
@@ -17,7 +17,7 @@ from jaxsysid.methods.task import Rows, Task
 Matrix = Float[Array, "size size"]
 
 CORRELATED = 3.5  # standard deviations
-WIDTH = 6  # of the lag window, in memories. It falls to a half within a third of that
+WIDTH = 8  # of the lag window, in memories. It falls to a half within a third of that
 
 
 class Spread(NamedTuple):

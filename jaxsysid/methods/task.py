@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsysid._tools import epsilon
-from jaxsysid.methods.criteria import Criterion
-from jaxsysid.methods.robust import Channels, Known
+from jaxsysid.methods.criterion import Criterion
+from jaxsysid.methods.robust import Channels, Known, mean
 
 Vector = Float[Array, " size"]
 Rows = Float[Array, "size channels time"]
@@ -64,7 +64,7 @@ class Task(eqx.Module):
 
     def adapted(self, criterion: Criterion, predicted: Channels, weight: Channels) -> Criterion:
         # Rounding is judged by the prediction, which no gross error in the data can raise.
-        floor = 4 * epsilon() * jnp.max(jnp.where(weight > 0, jnp.abs(predicted), 0), 1)[:, None]
+        floor = 8 * epsilon() * mean(jnp.where(weight > 0, jnp.abs(predicted), 0), weight)
         return criterion.adapted(self.errors(predicted, weight), weight, floor)
 
 

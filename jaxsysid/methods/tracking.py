@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from jaxsysid._tools import choose, is_traced, take
 from jaxsysid.data import Data, as_rows, require_finite, unnamed
 from jaxsysid.methods import law
-from jaxsysid.methods.criteria import Criterion
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.records import Records
 from jaxsysid.models import parameters
 from jaxsysid.models.block import checked_size

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxsysid._tools import Scalar, epsilon, import_late, replace
+from jaxsysid._tools import Scalar, choose, epsilon, import_late, replace
 from jaxsysid.data import as_floats
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.grey import Drive, Function, GreyBox, State, conformed
@@ -93,21 +94,21 @@ class ODE(GreyBox):
 
 
 def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
-    """The classical fourth-order rule, over one interval."""
+    """The classical fourth-order rule, over one interval.
 
-    def along(x: State, length: float, direction: State) -> State:
-        return jax.tree.map(lambda a, b: a + length / steps * b, x, direction)
+    Its stages are a loop. Written out, XLA compiles and often computes each of them several times.
+    """
+    nodes, weights = np.tile([[0, 1 / 2, 1 / 2, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]], steps) / steps
+    times = np.arange(steps).repeat(4) / steps + nodes
 
-    def step(index: ArrayLike, x: State) -> State:
-        a = slope(index / steps, x)
-        b = slope((index + 0.5) / steps, along(x, 0.5, a))
-        c = slope((index + 0.5) / steps, along(x, 0.5, b))
-        d = slope((index + 1) / steps, along(x, 1, c))
-        return along(x, 1 / 6, jax.tree.map(lambda a, b, c, d: a + 2 * (b + c) + d, a, b, c, d))
+    def stage(state: tuple[State, State, State], row: Array) -> tuple[tuple, None]:
+        (base, total, probe), (time, weight, ahead) = state, row
+        direction = slope(time, probe)
+        total = jax.tree.map(lambda a, b: a + weight * b, total, direction)
+        base = choose(ahead == 0, total, base)  # the step is complete
+        return (base, total, jax.tree.map(lambda a, b: a + ahead * b, base, direction)), None
 
-    if steps == 1:
-        return step(0, x)
-    return jax.lax.scan(lambda x, i: (step(i, x), None), x, jnp.arange(steps, dtype=float))[0]
+    return jax.lax.scan(stage, (x, x, x), np.stack([times, weights, np.roll(nodes, -1)], 1))[0][0]
 
 
 def _adaptive(slope: Slope, x: State, solver: Any, tolerance: float | None) -> State:

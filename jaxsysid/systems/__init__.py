@@ -1,6 +1,7 @@
 """Simulated systems with a known truth, for demonstrations, tests and benchmarks."""
 
 from jaxsysid.systems.feedback import NOISES, loop, loop_record
+from jaxsysid.systems.heat import rod
 from jaxsysid.systems.nerves import axons
 from jaxsysid.systems.paper import RandomSystem, random_systems
 from jaxsysid.systems.plants import NONLINEARITIES, Plant, plant
@@ -15,4 +16,5 @@ __all__ = [
     "loop_record",
     "plant",
     "random_systems",
+    "rod",
 ]
