@@ -8,6 +8,12 @@ from jaxsysid.systems.feedback import TRUTH
 
 START = (0.3, -0.2, 0.5)
 SIZE = 0.2
+# A robust loss is told the noise's size, and has its usual threshold. MINPACK is the fastest.
+LOSSES = {
+    "linear": {"method": "lm"},
+    "huber": {"loss": "huber", "f_scale": 1.345 * SIZE},
+    "cauchy": {"loss": "cauchy", "f_scale": 2.385 * SIZE},
+}
 
 
 @numba.njit
@@ -20,13 +26,7 @@ def simulate(theta, u):
 
 
 def least_squares(data, loss="linear"):
-    """A robust loss is told the noise's size, and has its usual threshold for that."""
-    options = {
-        "linear": {"method": "lm"},
-        "huber": {"loss": "huber", "f_scale": 1.345 * SIZE},
-        "cauchy": {"loss": "cauchy", "f_scale": 2.385 * SIZE},
-    }
-    return optimize.least_squares(lambda p: simulate(p, data.u) - data.y, START, **options[loss]).x
+    return optimize.least_squares(lambda p: simulate(p, data.u) - data.y, START, **LOSSES[loss]).x
 
 
 def _lognormal(v):

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxsysid._tools import blank, is_traced, replace, stack, take
-from jaxsysid.data import Data, Experiments, as_experiments, unnamed
+from jaxsysid.data import Data, Experiments, unnamed
 from jaxsysid.estimates.base import Estimate
-from jaxsysid.fit import Model, checked_arguments, family, fit_or_flag
+from jaxsysid.fit import Model, checked_arguments, checked_data, family, fit_or_flag
 from jaxsysid.methods.method import Method
 from jaxsysid.status import Status
 
@@ -70,7 +70,7 @@ def fit_many(
     model, method, key = checked_arguments(model, method, key)
     if not isinstance(datasets, Sequence):
         raise TypeError("datasets must be a list, with one Data or list of Data for each system.")
-    members = [as_experiments(data) for data in datasets]
+    members = [checked_data(model, data) for data in datasets]
     if is_traced((key, members[:1])):
         raise ValueError("fit_many runs on the host. Inside a trace, use jax.vmap over fit.")
     if not family(model).is_open(model):
@@ -88,8 +88,9 @@ def fit_many(
 def fit_stacks(
     model: Model, members: dict[int, Experiments], method: Method, key: PRNGKeyArray, budget: int
 ) -> dict[int, _Member]:
-    """Fit members of one shape by one program, vectorised over as many as `budget` entries allow."""
-    kind, found = family(model), {}
+    """Fit members of one shape by one program, vectorised as far as `budget` entries allow."""
+    kind = family(model)
+    found: dict[int, _Member] = {}
     flat = {i: jax.tree.flatten(unnamed(member)) for i, member in members.items()}
     groups = collections.defaultdict(list)
     for i, (leaves, structure) in flat.items():

@@ -51,7 +51,7 @@ def fit(  # type: ignore[misc]
     fit set the estimate's status; outside a trace they raise `FitError`.
     """
     model, method, key = checked_arguments(model, method, key)
-    experiments = as_experiments(data)
+    experiments = checked_data(model, data)
     if not is_traced(experiments):
         family(model).check(model, experiments)
     estimate = replace(fit_or_flag(model, experiments, method, key, progress), data=experiments)
@@ -79,6 +79,12 @@ def checked_arguments(
     if chosen.SAMPLES and not isinstance(key, jax.Array):
         raise TypeError(f"{chosen.name} draws random samples: pass key=jax.random.key(0).")
     return model, chosen, key if chosen.SAMPLES and key is not None else jax.random.key(0)
+
+
+def checked_data(model: Model, data: Data | Sequence[Data]) -> Experiments:
+    experiments = as_experiments(data)
+    family(model).check_form(model, experiments[0])
+    return experiments
 
 
 def fit_or_flag(

@@ -26,9 +26,7 @@ Panel = Callable[[Axes], None]
 def overview(estimate: Estimate) -> Figure:
     """The fit against the data, above a row of panels that suit the model."""
     comparison = Comparison.of(estimate)
-    panels = (_grey_panels if isinstance(estimate, GreyEstimate) else _block_panels)(
-        estimate, comparison
-    )  # type: ignore[arg-type]
+    panels = _PANELS[type(estimate)](estimate, comparison)
     outputs = min(len(comparison.y), MOST_OUTPUTS)
     figure = plt.figure(figsize=(max(4 * len(panels), 8), 5 + 2 * outputs), layout="constrained")
     grid = figure.add_gridspec(
@@ -62,6 +60,12 @@ def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
     if estimate.history is not None:
         panels.append(partial(_criterion, values=np.asarray(estimate.history.criterion)))
     return list(panels)
+
+
+_PANELS: dict[type, Callable[..., list[Panel]]] = {
+    BlockEstimate: _block_panels,
+    GreyEstimate: _grey_panels,
+}
 
 
 def _band(axes: Axes, x: np.ndarray, band: Band, label: str | None = None) -> None:

@@ -149,6 +149,9 @@ class GreyEstimate(Estimate):
         self._require_inputs(data.u)
         require_finite(u=data.u, past=data.past, x0=data.x0)
         first = self.data[0]
+        # An unstated dt is 1, and is taken to be the fitted one.
+        if not is_traced((data.dt, first.dt)) and not np.isclose(data.dt, [1, first.dt], 1e-4, 0).any():
+            raise ValueError(f"dt is {data.dt:g}, but the model was fitted with {first.dt:g}.")
         if data.y.shape[1:] != first.y.shape[1:]:
             raise ValueError(
                 f"y has the shape {data.y.shape}, but the fitted one had {first.y.shape}."
@@ -163,7 +166,7 @@ class _Start(NamedTuple):
 
 
 class _Fitted(eqx.Module):
-    """One experiment's part of an estimate, without the data, whose shapes would force compilations."""
+    """One experiment's part of an estimate. It has no data, whose shapes force compilations."""
 
     model: GreyBox
     unknowns: Unknowns
@@ -229,7 +232,7 @@ def _states(fitted: _Fitted, data: Data, level: float) -> PyTree[Band]:
         size = rms(errors, known & (jnp.abs(errors) < 30 * robust.scale(errors, known, 0.0)))
         std = jnp.hypot(std, size * predictor.state_units.value * jnp.abs(run.variances) ** 0.5)
     unravel = jax.vmap(ravel_pytree(fitted.model.initial())[1])
-    return jax.tree.map(lambda *parts: Band.normal(*parts, level), unravel(value), unravel(std))
+    return jax.tree.map(functools.partial(Band.normal, level=level), unravel(value), unravel(std))
 
 
 @jax.jit
@@ -267,7 +270,7 @@ def _parameters(
     results = jax.vmap(one)(unknowns, scales, axes, seen)
     results = [r if o and len(axes) > 1 else take(r, 0) for r, o in zip(results, own, strict=False)]
     structure = jax.tree.structure(unknowns.params, is_leaf=parameters.is_parameter)
-    bands, determined = (structure.unflatten(part) for part in zip(*results, strict=True))
+    bands, determined = (jax.tree.unflatten(structure, part) for part in zip(*results, strict=True))
     return bands, determined
 
 

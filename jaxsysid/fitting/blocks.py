@@ -6,7 +6,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record
 from jaxsysid._tools import is_traced, precise, replace
-from jaxsysid.data import Experiments
+from jaxsysid.data import Data, Experiments
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.fitting import outliers, sizes
 from jaxsysid.methods.learning import IterativeLearning
@@ -27,8 +27,15 @@ def checked(model: Cascade | Block, method: Method | None) -> tuple[Cascade, Met
 
 
 def check(model: Cascade, experiments: Experiments) -> None:
-    _check_channels(experiments)
     record.check(experiments, sizes.fewest_samples(model))
+
+
+def check_form(model: Cascade, data: Data) -> None:
+    if data.u.ndim > 1 or data.y.ndim > 1:
+        raise ValueError(
+            "A block model has one input and one output, but u and y have the shapes "
+            f"{data.u.shape} and {data.y.shape}. A StateSpace or an ODE takes any number."
+        )
 
 
 def is_open(model: Cascade) -> bool:
@@ -52,7 +59,6 @@ def remedy(
 def attempt(
     model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, report: Progress
 ) -> BlockEstimate:
-    _check_channels(experiments)
     if open_blocks := model.open_blocks:
         if is_traced((model, experiments, method, key, jnp.zeros(()))):
             raise ValueError(
@@ -101,12 +107,3 @@ def _estimate(
         sampled=method.SAMPLES,
         gaussian=not isinstance(method, IterativeLearning),
     )
-
-
-def _check_channels(experiments: Experiments) -> None:
-    u, y = experiments[0].u, experiments[0].y
-    if u.ndim > 1 or y.ndim > 1:
-        raise ValueError(
-            f"A block model has one input and one output, but u and y have the shapes {u.shape} "
-            f"and {y.shape}. A StateSpace or an ODE takes any number."
-        )

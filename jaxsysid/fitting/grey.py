@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid import record
-from jaxsysid._tools import Scalar, epsilon, precise, replace, rms, take
-from jaxsysid.data import Experiments, require_finite
+from jaxsysid._tools import Scalar, epsilon, is_traced, precise, replace, rms, take
+from jaxsysid.data import Data, Experiments, require_finite
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.methods import robust, sandwich
 from jaxsysid.methods.learning import IterativeLearning
@@ -42,6 +42,13 @@ def size(model: GreyBox) -> int:
 def check(model: GreyBox, experiments: Experiments) -> None:
     record.check(experiments, size(model) + 4, steady=True)
     require_finite(x0=(None if callable(model.x0) else model.x0, [e.x0 for e in experiments]))
+
+
+def check_form(model: GreyBox, data: Data) -> None:
+    """The data's dt is the one that counts, so one that was left at 1 is most likely a slip."""
+    dt = model.dt if isinstance(model, ODE) else None
+    if dt is not None and not is_traced((dt, data.dt)) and data.dt == 1 != dt:
+        raise ValueError(f"The model has dt = {dt:g}, but the data have 1. Give Data its dt.")
 
 
 def is_open(model: GreyBox) -> bool:

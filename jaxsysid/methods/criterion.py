@@ -21,7 +21,7 @@ class Criterion(eqx.Module):
     Each row of `errors` is an output, and is zero where `weight` is.
     """
 
-    mixing: Float[Array, "channels channels"]  # standardises errors. It is None until adapted
+    mixing: Any  # the matrix that standardises errors, once adapted
 
     # Whether it is a convex function of each error alone. If not, it starts from a Huber fit.
     SIMPLE: ClassVar[bool] = True
@@ -51,7 +51,7 @@ class Criterion(eqx.Module):
         return standard * self.trust(standard)
 
     def curvature(self, slope: Channels, trust: Channels) -> tuple[ArrayLike, ArrayLike]:
-        """Roughly that of a trusted error's cost: across a shift of all the errors, and along it."""
+        """Roughly that of a trusted error's cost: across a shift of them all, and along it."""
         return 1.0, 1.0
 
     def standardise(self, errors: Float[Array, "*k channels time"]) -> Array:

@@ -63,7 +63,7 @@ class Entropy(Criterion):
         return replace(self, mixing=mixing / scale, shape=shape)
 
     def terms(self, standard: Channels, weight: Channels) -> Channels:
-        kept, centre, variance, bandwidth, mismatch, width = self.shape
+        kept, centre, variance, bandwidth, mismatch, _ = self.shape
         level = mean(standard, weight * kept)
         entropy = _surprise(standard - level - centre, weight)(bandwidth)
         # Entropy is blind to a shift, so the mean is tied to zero.

@@ -154,7 +154,7 @@ class IterativeLearning(Method):
 
         def iteration(walk: law.Walk, _: None) -> tuple[law.Walk, tuple[Array, History]]:
             following, before, _after = self._descend(task, walk)
-            model, value, errors, *_ = _state(task, walk, before)
+            model, value, errors = _state(task, walk, before)[:3]
             return following, (walk.change, History(value, model.values, errors, walk.accepted))
 
         walk = law.begin(self.law, len(task.sized))

@@ -18,7 +18,7 @@ from jaxsysid.models.grey import Drive, GreyBox, State
 
 
 class Opening(Task):
-    """A state that these samples do not show is drawn to `x0`, within the range that it has `visited`."""
+    """What these samples do not show of the state stays near `x0`, in the range `visited`."""
 
     model: GreyBox
     drive: Drive

@@ -22,7 +22,7 @@ def mean(x: Channels, weight: Array) -> Column:
     return total(x * weight) / jnp.where(count > 0, count, 1)
 
 
-def quantile(x: Channels, known: Known, share: float) -> Column:
+def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
     """By bisection on the bits of float32, since XLA sorts slowly. It is 0 if nothing is known."""
 
     def ordered(bits: Array) -> Array:

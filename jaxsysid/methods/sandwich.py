@@ -47,11 +47,11 @@ def spread(task: Task, fit: Descent) -> Spread:
 
     pulls = jnp.where(known, pulls - mean(pulls, known), 0)
     variances = total(pulls**2) / positive(count * (1 - freedom / known.sum()))
-    rows = jnp.tensordot(axes, scaled(rows, trust, *variances), 1)
+    sources, rows = _independent(pulls[0], jnp.tensordot(axes, scaled(rows, trust, *variances), 1))
     white = gram(rows.reshape(len(rows), -1))
     meat = when(
-        correlation_score(pulls[0]) > CORRELATED,
-        lambda: _correlated(rows, pulls[0], known, jnp.tensordot(axes, bent, 1)),
+        correlation_score(sources) > CORRELATED,
+        lambda: _correlated(rows, sources, known, jnp.tensordot(axes, bent, 1)),
         white,
     )
     root = cholesky(meat + own + epsilon() ** 2 * jnp.eye(len(axes)))
@@ -67,9 +67,20 @@ def weights(task: Task, fit: Descent) -> Channels:
     return jnp.where(task.observed & (trust > 0.002), trust, 0)
 
 
+def _independent(errors: Channels, rows: Rows) -> tuple[Channels, Rows]:
+    """Uncorrelated sources for the outputs' errors, and the rows through which those act."""
+    if len(errors) == 1:
+        return errors, rows
+    errors /= positive(jnp.linalg.norm(errors, axis=1, keepdims=True))
+    root = cholesky(jnp.where(jnp.eye(len(errors), dtype=bool), 1.001, gram(errors)))
+    return invert_lower(root) @ errors, root.T @ rows
+
+
 def _probed(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[Channels, Column]:
     """The criterion's slope, and the sum of its curvatures, from a small push of random signs."""
-    push = 0.003 * weight * np.random.default_rng(0).choice(np.int8([-1, 1]), errors.shape)
+    push = (
+        0.003 * weight * np.random.default_rng(0).choice(np.array([-1, 1], np.int8), errors.shape)
+    )
     slope = jax.grad(lambda v: criterion.terms(v, weight).sum())
     behind, ahead = jax.lax.map(slope, jnp.stack([errors - push, errors + push]))
     return (ahead + behind) / 2, total((ahead - behind) * push) / (2 * 0.003**2)

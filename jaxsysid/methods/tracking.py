@@ -1,6 +1,7 @@
 """Parameters that drift, followed sample by sample: the inner loop of the paper's eq. 37."""
 
 import functools
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxsysid.models.block import checked_size
 from jaxsysid.models.grey import GreyBox, State
 from jaxsysid.status import FitError, Status
 
-Courses = PyTree[Float[Array, "time ..."]]
+Courses: TypeAlias = PyTree[Float[Array, "time ..."]]
 
 
 def track(

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from jaxsysid.data import as_arrays, as_floats, as_input, as_past
 from jaxsysid.models import parameters
 from jaxsysid.models.parameters import Parameter, each
 
-State = PyTree[Array]
+State: TypeAlias = PyTree[Array]
 Function = Callable[[State, Any, PyTree[Array]], Any]  # of the state, the input and the parameters
 
 

@@ -108,7 +108,8 @@ def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
         base = choose(ahead == 0, total, base)  # the step is complete
         return (base, total, jax.tree.map(lambda a, b: a + ahead * b, base, direction)), None
 
-    return jax.lax.scan(stage, (x, x, x), np.stack([times, weights, np.roll(nodes, -1)], 1))[0][0]
+    stages = jnp.asarray(np.column_stack([times, weights, np.roll(nodes, -1)]))
+    return jax.lax.scan(stage, (x, x, x), stages)[0][0]
 
 
 def _adaptive(slope: Slope, x: State, solver: Any, tolerance: float | None) -> State:

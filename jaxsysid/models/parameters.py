@@ -246,7 +246,8 @@ class Curve(_Structured):
     @property
     def value(self) -> Array:
         coefficients = jax.vmap(values)(self.entries)
-        spline, places = Spline(len(coefficients)), jnp.linspace(-1, 1, self.points or 1)
+        spline = Spline(len(coefficients))  # type: ignore[arg-type, call-arg]
+        places = jnp.linspace(-1, 1, self.points or 1)
         return jnp.apply_along_axis(spline.evaluate, 0, coefficients, places)
 
 
