@@ -132,7 +132,8 @@ class Data(eqx.Module):
         if not self.y.size:
             raise ValueError("y has no channels.")
         if self.dt.ndim or not (is_traced(self.dt) or 0 < float(self.dt) < np.inf):
-            raise ValueError(f"dt must be one positive number, not {dt!r}.")
+            given = f"an array of shape {self.dt.shape}" if self.dt.ndim else dt
+            raise ValueError(f"dt must be one positive number, not {given}.")
         if tuple(map(len, self.labels)) != (self.u.size // len(self.u), self.y.size // len(self.y)):
             raise ValueError(f"names must be two texts, or hold one for each channel, not {names}.")
 

@@ -14,6 +14,7 @@ from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.fitting import blocks, grey
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.method import Method
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
@@ -71,10 +72,10 @@ def checked_arguments(
     if not isinstance(model, Model):
         raise TypeError(f"model must be an instance such as Wiener(), not {type(model).__name__}.")
     if not isinstance(method, Method | None):
-        raise TypeError(
-            "method must be an instance such as MAP() or IterativeLearning(criterion), not "
-            f"{type(method).__name__}. The input and the output go together, as Data(u, y)."
-        )
+        hint = "The input and the output go together, as Data(u, y)."
+        hint = "Pass IterativeLearning(criterion)." if isinstance(method, Criterion) else hint
+        name = type(method).__name__
+        raise TypeError(f"method must be an instance such as MAP(), not {name}. {hint}")
     model, chosen = family(model).checked(model, method)
     if chosen.SAMPLES and not isinstance(key, jax.Array):
         raise TypeError(f"{chosen.name} draws random samples: pass key=jax.random.key(0).")

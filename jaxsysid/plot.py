@@ -14,7 +14,8 @@ from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.models.fir import FIR
-from jaxsysid.summary import Comparison, named_bands
+from jaxsysid.summary.comparison import Comparison
+from jaxsysid.summary.grey import entries
 
 MOST_POINTS = 2000  # more cannot be told apart, and are slow to draw
 MOST_OUTPUTS = 4
@@ -49,14 +50,10 @@ def _block_panels(estimate: BlockEstimate, comparison: Comparison) -> list[Panel
 
 
 def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
-    errors = (comparison.y - comparison.simulated.value)[0, comparison.counted[0]]
-    panels = [partial(_density, errors=errors, name=estimate.data[0].labels[1][0])]
-    curves = [
-        (n, b)
-        for n, (b, _) in named_bands(estimate).items()
-        if b.value.shape > (9,) and b.value.ndim == 1
-    ]
-    panels += [partial(_curve, name=name, band=band) for name, band in curves[:2]]
+    errors = np.where(comparison.counted, comparison.y - comparison.predicted.value, np.nan)
+    panels = [partial(_density, errors=errors, names=estimate.data[0].labels[1])]
+    curves = [e for e in entries(estimate) if e.band.value.ndim == 1 and e.band.value.size > 9]
+    panels += [partial(_curve, name=entry.name, band=entry.band) for entry in curves[:2]]
     if estimate.history is not None:
         panels.append(partial(_criterion, values=np.asarray(estimate.history.criterion)))
     return list(panels)
@@ -82,13 +79,16 @@ def _label(axes: Axes, title: str, x: str, y: str) -> None:
 
 
 def _simulation(rows: list[Axes], estimate: Estimate, comparison: Comparison) -> None:
-    y, counted, simulated = comparison
-    band = simulated.widened(*(np.reshape(end, (-1, 1)) for end in estimate.noise_interval()))
+    y, counted, simulated, runs = comparison
+    band = simulated.widened(
+        *(np.reshape(end, (-1, 1)) for end in estimate.noise_interval(runs=runs))
+    )
     time = np.arange(min(y.shape[1], MOST_POINTS)) * float(estimate.data[0].dt)
     part = f" (the first {MOST_POINTS} samples)" if y.shape[1] > MOST_POINTS else ""
+    kind = "One-step prediction" if estimate.filtered else "Free-run simulation"
     for i, (axes, name) in enumerate(zip(rows, estimate.data[0].labels[1], strict=False)):
         shown = i, slice(len(time))
-        _band(axes, time, Band(*(end[shown] for end in band)), "free run, with noise in its band")
+        _band(axes, time, Band(*(end[shown] for end in band)), "model, with noise in its band")
         # Samples that the fit discounted are drawn, but do not set the scale.
         axes.scatter(time, np.where(counted, y, np.nan)[shown], **POINTS)  # type: ignore[arg-type]
         axes.set(xlim=(0, time[-1]), ylim=axes.get_ylim())
@@ -96,16 +96,27 @@ def _simulation(rows: list[Axes], estimate: Estimate, comparison: Comparison) ->
         for start in np.cumsum([len(e.y) for e in estimate.data[:-1]]):
             if start < MOST_POINTS:
                 axes.axvline(float(time[start]), color="0.2", linestyle=":")
-        title = "" if i else f"Free-run simulation of the fitted data{part}"
+        title = "" if i else f"{kind} of the fitted data{part}"
         _label(axes, title, "time" * (axes is rows[-1]), name)
     rows[0].legend(
         loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0
     )
 
 
-def _density(axes: Axes, errors: np.ndarray, name: str) -> None:
-    axes.hist(errors, int(np.clip(len(errors) ** 0.5 * 1.5, 5, 100)), density=True, color="0.6")
-    _label(axes, "Density of the errors that counted", name, "")
+def _density(axes: Axes, errors: np.ndarray, names: list[str]) -> None:
+    """Several outputs may have any units, so each is then in its own standard deviations."""
+    rows = [row[~np.isnan(row)] for row in errors[:MOST_OUTPUTS]]
+    for row, name in zip(rows, names, strict=False):
+        if len(row):
+            bins, unit = int(np.clip(len(row) ** 0.5 * 1.5, 5, 100)), row.std() * (len(rows) > 1)
+            axes.hist(
+                row / (unit or 1), bins, density=True, alpha=len(rows) ** -0.5 * 0.7, label=name
+            )
+    if len(rows) > 1:
+        for text in axes.legend(frameon=False).get_texts():
+            text.set_parse_math(False)
+    x = names[0] if len(rows) == 1 else "standard deviations"
+    _label(axes, "Density of the errors that counted", x, "")
 
 
 def _curve(axes: Axes, name: str, band: Band) -> None:

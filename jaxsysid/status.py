@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     STEP_TOO_COARSE = 9
     GRADIENT_NOT_FINITE = 10
     NOT_CONVERGED = 11
+    LOST_IN_ROUNDING = 12
 
     @property
     def message(self) -> str:
@@ -55,6 +56,10 @@ _MESSAGES = {
     Status.GRADIENT_NOT_FINITE: (
         "the model's derivatives are not finite, as a square root's are at zero. Keep such terms "
         "away from that point, or fit with IterativeLearning(differences=True)"
+    ),
+    Status.LOST_IN_ROUNDING: (
+        "the output changes so little in a sample, beside its level, that rounding distorts the "
+        'simulation. Enable float64, by jax.config.update("jax_enable_x64", True)'
     ),
     Status.NOT_CONVERGED: (
         "the criterion was still falling when the iterations ran out. Start nearer, or raise "

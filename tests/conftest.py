@@ -1,6 +1,8 @@
 """Compilation is most of the suite's time, so tests share a few shapes wherever they can."""
 
 import os
+import re
+from pathlib import Path
 
 # Compiles about twice as fast. `.ci/run` exercises the optimised code through the demo.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -40,3 +42,16 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Runs the Python blocks of a page of the manual, and returns the names that they define."""
+
+    def run(page):
+        text, names = (Path(__file__).parents[1] / page).read_text(encoding="utf-8"), {}
+        monkeypatch.chdir(tmp_path)
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+        return names
+
+    return run

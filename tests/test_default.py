@@ -1,7 +1,5 @@
 """`Wiener()` with no settings, in float32, on raw and awkward records."""
 
-import re
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -185,8 +183,6 @@ def test_mistakes_in_using_an_estimate_are_named(estimate):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/wiener.md"])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    text, names = (Path(__file__).parents[1] / page).read_text(encoding="utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+def test_the_manuals_examples_run(page, example):
+    names = example(page)
     assert free_run_fit(names["plant"], names["est"]) > 0.95

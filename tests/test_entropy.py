@@ -78,6 +78,27 @@ def test_intervals_allow_for_correlated_errors():
     assert 0.88 < fit_all([with_noise(e, seed) for seed, e in enumerate(noises)])[1].mean() < 0.99
 
 
+@pytest.mark.parametrize("kind", ["proportional", "counted", "at rest and quantised"])
+def test_intervals_hold_when_the_errors_swell_with_the_signal(kind):
+    rng, records = np.random.default_rng(0), []
+    for _ in range(RUNS):
+        u = rng.uniform(-1, 1, 200).repeat(5) * (np.arange(1000) > (850 if "rest" in kind else 0))
+        y = np.asarray(simulate(TRUTH, u))
+        measured = {
+            "proportional": y * (1 + 0.2 * rng.normal(size=1000)),
+            "counted": np.sign(y) * rng.poisson(10 * abs(y)) / 10,
+            "at rest and quantised": y.round(1),
+        }
+        records.append(sid.Data(u, measured[kind]))
+    assert 0.88 < fit_all(records)[1][:, :3].mean() < 0.995
+
+
+def test_outliers_to_one_side_do_not_bias_an_offset():
+    rng = np.random.default_rng(0)
+    noises = 0.2 * rng.normal(size=(RUNS, 1000)) + 4 * (rng.random((RUNS, 1000)) < 0.05)
+    assert fit_all([with_noise(e, seed) for seed, e in enumerate(noises)])[1][:, 3].mean() > 0.85
+
+
 def test_a_failed_member_is_flagged_and_leaves_the_rest_alone():
     records = [sid.systems.loop_record(seed=seed) for seed in range(RUNS)]
     sound = sid.fit_many(loop(), records)

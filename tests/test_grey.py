@@ -79,7 +79,7 @@ def _lag(x, u, p):
 
 def test_a_coarse_step_is_refined_if_open_and_refused_if_given():
     u, pole = RNG.normal(size=200), np.exp(-2.4)
-    data = sid.Data(u, signal.lfilter([0, 1 - pole], [1, -pole], u) + 1e-4 * RNG.normal(size=200))
+    data = sid.Data(u, signal.lfilter([0, 1 - pole], [1, -pole], u) + 1e-3 * RNG.normal(size=200))
     model = lag(1.0)
     estimate = sid.fit_many(model, [data], SQUARED)[0]
     assert estimate.model.substeps > model.substeps
@@ -133,6 +133,12 @@ def test_process_noise_is_filtered_as_by_the_exact_kalman_filter():
     assert np.std(filtered.value - state) == pytest.approx(best, rel=0.05)
     assert covers(filtered, state) == pytest.approx(0.95, abs=0.025)
 
+    # An unstable plant, which only feedback has held. Its free run would overflow.
+    state = signal.lfilter([0, 1], [1, -0.5], 0.5 * u + shocks)
+    estimate = sid.fit(model, sid.Data(u - 1.4 * state, state + 0.1 * noise), method)
+    assert covers(estimate.parameters(0.999), np.array([1.2, 0.5])) == 1
+    assert "one-step fit" in str(estimate) and "Note" not in str(estimate)
+
 
 def test_the_joint_entropy_cancels_a_disturbance_that_sensors_share():
     truth = 1 + 0.5 * np.sin(np.linspace(0, 3, 21))
@@ -154,6 +160,12 @@ def test_the_entropy_fits_a_block_model_better_than_a_gaussian_likelihood_can():
     assert np.std(band.value - taps) < 0.5 * 0.3 / 1000**0.5 and covers(band, taps) > 0.75
 
 
+def test_a_drift_that_float32_cannot_follow_is_refused():
+    model = sid.StateSpace(lambda x, u, p: x + p, lambda x, u, p: x, 1e-4, 300.0)
+    with pytest.raises(sid.FitError, match="Enable float64"):
+        sid.fit(model, sid.Data(None, 300 + 1.1e-4 * np.arange(500)), SQUARED)
+
+
 def test_under_vmap_failures_set_the_status():
     def status(start, u):
         model = sid.StateSpace(lambda x, u, p: jnp.log(p) * u, lambda x, u, p: x, start, 0.0)
@@ -163,3 +175,9 @@ def test_under_vmap_failures_set_the_status():
     inputs[1, 7] = np.nan
     expected = [sid.Status.OK, sid.Status.INPUT_NOT_FINITE, sid.Status.DIVERGED]
     assert jax.jit(jax.vmap(status))(np.array([2.0, 2.0, -1.0]), inputs).tolist() == expected
+
+
+def test_the_manuals_example_finds_its_pendulum(example):
+    names = example("docs/grey-box.md")
+    assert names["lower"] < 9 < names["upper"] < names["lower"] + 0.05
+    assert sid.fit_score(names["fresh"].y, names["band"].value) > 0.9

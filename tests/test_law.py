@@ -24,12 +24,11 @@ def run(method, batches):
     return [state := step(method, state, batch) for batch in batches]
 
 
-def test_the_papers_rate_recovers_the_coupling_of_two_axons(float64):
-    data = sid.Data(None, sid.systems.axons(0.001)(250), dt=0.04)
-    method = sid.IterativeLearning(SQUARED, 4e-10, iterations=200)
-    estimate = sid.fit(sid.systems.axons(0.0), data, method)
+def test_the_papers_rate_recovers_the_coupling_of_two_axons(float64, example):
+    estimate = example("docs/entropy-methods.md")["est"]
     history, g = estimate.history, estimate.history.parameters["g"]
-    assert g[0] == 0 and g[-1] == estimate.model.values["g"] == pytest.approx(0.001, rel=1e-6)
+    assert g[0] == 0 and g[-1] == estimate.model.values["g"]
+    assert float(g[-1]) == pytest.approx(0.001, rel=1e-6)
     assert history.accepted.all() and np.all(np.diff(history.criterion) < 0)
     np.testing.assert_allclose(history.criterion, np.mean(history.errors**2, axis=1))
 
@@ -52,6 +51,15 @@ def test_each_kind_of_rate_follows_equation_15(optimiser, rate):
         theta = theta - np.dot(rate(d), gradient(theta))
         np.testing.assert_allclose(state.model.values, theta, rtol=1e-5)
         np.testing.assert_allclose(state.errors, Y - U @ theta, atol=1e-5)
+
+
+def test_a_law_that_stops_short_has_intervals_that_reach_the_minimum():
+    band = sid.fit(LINE, sid.Data(U, Y), sid.IterativeLearning(SQUARED, 1e-3)).parameters()
+    assert np.all(
+        (abs(band.value - np.array([2, -1])) > 0.5)
+        & (band.lower < np.array([2, -1]))
+        & (band.upper > np.array([2, -1]))
+    )
 
 
 def test_the_acceptance_test_tames_a_rate_that_diverges():

@@ -80,3 +80,12 @@ def test_any_numbers_come_back_exactly(tmp_path_factory, rows, delimiter):
     lines = [delimiter.join(map(str, row)) for row in [("volts", "flow"), *rows]]
     data = read(tmp_path_factory.mktemp("read"), "\n".join(lines))
     assert list(zip(data.u, data.y, strict=True)) == rows
+
+
+def test_several_columns_or_no_input(tmp_path):
+    path = tmp_path / "rig.csv"
+    path.write_text("a,b,c,d\n1,2,3,4\n5,6,,8\n")
+    data = sid.read(path, ["B", "a"], [2, "d"])
+    assert data.labels == (["b", "a"], ["c", "d"]) and data.u.tolist() == [[2, 1], [6, 5]]
+    np.testing.assert_array_equal(data.y, [[3, 4], [np.nan, 8]])
+    assert sid.read(path, None, "d").u.shape == (2, 0)

@@ -41,6 +41,18 @@ def test_runge_kutta_is_of_fourth_order(float64):
     assert coarse / fine == pytest.approx(16, rel=0.1)
 
 
+def test_a_slow_state_far_from_zero_still_moves_in_float32():
+    model = sid.ODE(lambda x, u, p: (295 - x) / 1000, lambda x, u, p: x, {}, 300, dt=0.001)
+    assert float(model(20_000)[-1]) == pytest.approx(295 + 5 * np.exp(-0.02), abs=1e-4)
+
+
+def test_a_bounded_parameter_keeps_its_precision_and_slope_near_a_limit():
+    near = sid.Bounded(0.5, 0, 1).moved(jnp.array([-20.0]))
+    assert float(near.value) == pytest.approx(np.exp(-20), rel=1e-4)
+    slope = jax.grad(lambda change: sid.Bounded(0.5, 0, 1).moved(change).value)(jnp.array([20.0]))
+    assert slope.item() == pytest.approx(np.exp(-20), rel=1e-4)
+
+
 def test_a_stiff_solver_catches_one_pulse_after_a_long_rest_and_has_a_gradient(float64):
     def response(slow):
         def derivative(x, u, p):
@@ -144,6 +156,7 @@ def same(x, u, p):
         (lambda: sid.StateSpace(same, same, {}, sid.Positive(1)), "put its start in params"),
         (lambda: sid.StateSpace(lambda x, u, p: x[:1], same, {}, [0, 0])(U), "shaped as the state"),
         (lambda: spring()(U, x0=[1, 2, 3]), "x0 must be shaped"),
+        (lambda: sid.StateSpace(lambda x, u, p: np.sin(x), same, {}, 0)(U), "jax.numpy in place"),
         (lambda: spring(hold="cubic"), "hold must be one of"),
         (lambda: spring(substeps=0), "substeps must be"),
         (lambda: sid.ODE(same, same, {}, 0)(U), "dt="),

@@ -45,9 +45,20 @@ class Estimate(eqx.Module):
         """Each fitted experiment, simulated from its input alone."""
         return [self.simulate(e.u, e.past, level) for e in self.data]
 
-    def noise_interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The ends of the central interval of the free-run errors, which need not be Gaussian."""
-        pairs = zip(self.data, self.free_runs(), strict=True)
+    @property
+    def filtered(self) -> bool:
+        """Whether the fit judged one-step predictions, and not free runs."""
+        return False
+
+    def predictions(self) -> list[Band]:
+        """What the fit compared each experiment with."""
+        return self.free_runs()
+
+    def noise_interval(
+        self, level: float = 0.95, runs: list[Band] | None = None
+    ) -> tuple[Array, Array]:
+        """The ends of the central interval of the errors of `runs`, by default the free ones."""
+        pairs = zip(self.data, runs or self.free_runs(), strict=True)
         errors = jnp.concatenate([e.y - run.value for e, run in pairs])
         lower, upper = jnp.nanquantile(errors, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
         return jnp.fmin(lower, 0), jnp.fmax(upper, 0)
@@ -72,6 +83,6 @@ class Estimate(eqx.Module):
         return overview(self)
 
     def __str__(self) -> str:
-        from jaxsysid.summary import describe  # it sits above this module
+        from jaxsysid.summary.text import describe  # it sits above this module
 
         return repr(self) if is_traced(self) else describe(self)

@@ -56,9 +56,11 @@ class BlockEstimate(Estimate):
         band = _simulate(self._bare, u, past, checked_level(level))
         return band.widened(*self.noise_interval(level)) if noise else band
 
-    def noise_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+    def noise_interval(
+        self, level: float = 0.95, runs: list[Band] | None = None
+    ) -> tuple[Array, Array]:
         if not self.gaussian:
-            return super().noise_interval(level)
+            return super().noise_interval(level, runs)
         margin = self.model.noise.quantile((1 + level) / 2)
         return -margin, margin
 

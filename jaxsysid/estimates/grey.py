@@ -109,6 +109,16 @@ class GreyEstimate(Estimate):
             for i, e in enumerate(self.data)
         ]
 
+    @property
+    def filtered(self) -> bool:
+        return self.unknowns.predictor is not None
+
+    def predictions(self) -> list[Band]:
+        if not self.filtered:
+            return self.free_runs()
+        runs = enumerate(unnamed(self.data))
+        return [self._finite(_one_step, self._experiment(i, e.x0), e) for i, e in runs]
+
     def _parameters(self, level: float) -> tuple[PyTree[Band], PyTree[Array]]:
         self.raise_if_failed()
         stacked = self.unknowns, self.scales, self.axes, self.seen
@@ -150,7 +160,11 @@ class GreyEstimate(Estimate):
         require_finite(u=data.u, past=data.past, x0=data.x0)
         first = self.data[0]
         # An unstated dt is 1, and is taken to be the fitted one.
-        if not is_traced((data.dt, first.dt)) and not np.isclose(data.dt, [1, first.dt], 1e-4, 0).any():
+        if (
+            not is_traced((data.dt, first.dt))
+            and data.dt != 1
+            and abs(data.dt / first.dt - 1) > 1e-4
+        ):
             raise ValueError(f"dt is {data.dt:g}, but the model was fitted with {first.dt:g}.")
         if data.y.shape[1:] != first.y.shape[1:]:
             raise ValueError(
@@ -208,6 +222,16 @@ def _length(rows: Float[Array, "size *shape"]) -> Float[Array, "*shape"]:
 def _simulate(fitted: _Fitted, u: Array, past: Array | None, level: float) -> Band:
     value, rows = fitted.deviations(lambda model, _, x0: model(u, x0, past))
     return Band.normal(value, _length(rows), level)
+
+
+@jax.jit
+@precise
+def _one_step(fitted: _Fitted, data: Data) -> Band:
+    drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
+    value, rows = fitted.deviations(
+        lambda model, unknowns, x0: unknowns.predictor.run(model, drive, x0, y).outputs  # type: ignore[union-attr]
+    )
+    return Band.normal(value.reshape(data.y.shape), _length(rows).reshape(data.y.shape), 0.95)
 
 
 @jax.jit

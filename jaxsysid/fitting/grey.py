@@ -100,13 +100,17 @@ def remedy(
 @precise
 def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> GreyEstimate:
     task = method.task(model, experiments)
+    record.check_size(len(task.sized) * task.runs.y.size, model)
     fit, history = (method.solve(task), None) if method.tuned else method.learn(task)
-    spread, unknowns = sandwich.spread(task, fit), task.unknowns(fit.change)
+    spread, unknowns = sandwich.spread(task, fit), task.estimates(fit.change)
+    # A learning law stops wherever its iterations end, so what it had yet to go counts as error.
+    axes = spread.axes if method.tuned else jnp.vstack([spread.axes, spread.shortfall / 1.5])
     step_error = _step_error(task, fit, spread.inflation)
     failures = record.faults(experiments, size(model) + 4, steady=True) | {
         Status.DIVERGED: ~jnp.isfinite(task.errors(fit.predicted, task.observed)).all(),
         Status.STEP_TOO_COARSE: step_error > GROSS,
         Status.GRADIENT_NOT_FINITE: fit.blocked | ~jnp.isfinite(spread.axes).all(),
+        Status.LOST_IN_ROUNDING: task.model.finer(1) is None and _creeps(task, fit),
         Status.NOT_CONVERGED: fit.unfinished,
     }
     status, slots = first_failure(failures), task.slots
@@ -120,7 +124,7 @@ def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearnin
         method=method.name,
         unknowns=unknowns,
         scales=task.units[slots],
-        axes=jnp.moveaxis(spread.axes[:, slots], 1, 0),
+        axes=jnp.moveaxis(axes[:, slots], 1, 0),
         seen=spread.determined[slots],
         inflation=spread.inflation,
         step_error=jnp.where((status == Status.OK) | (status > Status.DIVERGED), step_error, 0),
@@ -137,11 +141,24 @@ def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:
     known, predicted = task.observed, jnp.where(task.observed, fit.predicted, 0)
     change = jnp.where(known, replace(task, model=finer).predict(fit.change) - predicted, 0)
     size, spread = rms(change, known), rms(predicted - robust.mean(predicted, known), known)
-    rounding = size < 300 * epsilon() * rms(predicted, known)
+    rounding = size < 100 * epsilon() * rms(predicted, known)
     relative = jnp.nan_to_num(jnp.where(rounding, 0, size / robust.positive(spread)).max(), nan=1.0)
     # The most that the change could shift the estimate by, squared, in standard errors.
     shift = jnp.sum(fit.criterion.standardise(change) ** 2) / jnp.maximum(inflation, 1)
     return jnp.where((relative > NEGLIGIBLE) & ~(shift < 2), relative, 0)
+
+
+def _creeps(task: Records, fit: Descent) -> Array:
+    """Whether an output moves far, but by steps of a few roundings. Runge-Kutta allows for it."""
+    known, predicted = task.observed, jnp.where(task.observed, fit.predicted, 0)
+    level = robust.mean(predicted, known)
+    pace = (
+        jnp.abs(jnp.diff(predicted))
+        * (known[:, 1:] & known[:, :-1])
+        / robust.positive(jnp.abs(level))
+    )
+    swing = robust.mean(fit.criterion.standardise(predicted - level) ** 2, known)
+    return jnp.any((robust.total(pace**2) < 20 * epsilon() * robust.total(pace)) & (swing > 1))
 
 
 @jax.jit

@@ -39,6 +39,10 @@ class Blocks(Task):
         self.pull = Pull(-self.laplace.allowed(self.laplace.whitened), self.sized)
         self.limited = self.sized < 0
 
+    @property
+    def unknowns(self) -> Array:
+        return self.laplace.freedom.sum()
+
     def moved(self, change: Vector) -> Cascade:
         return self.model.with_coefficients(self.model.coefficients + self.laplace.shift(change))
 

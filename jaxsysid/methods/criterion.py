@@ -1,7 +1,7 @@
 """What makes a set of errors small: their squares, a robust loss, or the paper's entropy."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,7 +12,28 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsysid._tools import Scalar, is_traced, precise, replace, rms
 from jaxsysid.data import as_channels, as_floats, as_rows
 from jaxsysid.methods import density, robust
-from jaxsysid.methods.robust import Channels, mean, positive
+from jaxsysid.methods.robust import Channels, Column, Known, mean, positive, total
+
+
+class Context(NamedTuple):
+    """What a fit knows of its errors, besides their values."""
+
+    floor: ArrayLike = 0.0  # smaller errors are rounding
+    active: Known | None = None  # where the prediction moves, and so says most about the model
+    unknowns: ArrayLike = 0.0  # how many errors the fit could set to zero
+    repeats: ArrayLike = 0.0  # the share of measurements that equal the last, as if quantised
+
+    def scales(self, deviations: Channels, known: Known) -> tuple[Column, Column]:
+        """A robust scale, and how many times that of all the errors it had to be raised.
+
+        On a record that mostly rests, the errors that matter would otherwise pass for outliers.
+        """
+        active = known if self.active is None else known & self.active
+        masks = jnp.stack([known, jnp.where(total(active) >= 8, active, known)])
+        spent = self.unknowns / positive(known.sum())
+        whole, moving = jax.vmap(lambda on: robust.scale(deviations, on, self.floor, spent))(masks)
+        raised = jnp.maximum(moving / whole / 1.4, 1)
+        return whole * raised, raised
 
 
 class Criterion(eqx.Module):
@@ -32,11 +53,11 @@ class Criterion(eqx.Module):
         rows = as_rows(as_channels(errors, "errors"))
         weight = 1.0 - jnp.isnan(rows)
         rows = jnp.where(weight > 0, rows, 0)
-        return self.adapted(jax.lax.stop_gradient(rows), weight, 0.0).value(rows, weight)
+        return self.adapted(jax.lax.stop_gradient(rows), weight, Context()).value(rows, weight)
 
     @abc.abstractmethod
-    def adapted(self, errors: Channels, weight: Channels, floor: ArrayLike) -> Self:
-        """With its scales taken from these errors. Those below `floor` are rounding."""
+    def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
+        """With its scales taken from these errors."""
 
     @abc.abstractmethod
     def terms(self, standard: Channels, weight: Channels) -> Channels:
@@ -69,8 +90,8 @@ class Squared(Criterion):
     def __init__(self) -> None:
         self.mixing = None
 
-    def adapted(self, errors: Channels, weight: Channels, floor: ArrayLike) -> Self:
-        size = positive(jnp.maximum(rms(errors, weight > 0)[:, None], floor))
+    def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
+        size = positive(jnp.maximum(rms(errors, weight > 0)[:, None], context.floor))
         return replace(self, mixing=jnp.eye(len(size)) / size)
 
     def terms(self, standard: Channels, weight: Channels) -> Channels:
@@ -90,8 +111,8 @@ class Huber(Criterion):
         if self.threshold.ndim or not (is_traced(self) or 0 < self.threshold < np.inf):
             raise ValueError(f"threshold must be one positive number, not {threshold}.")
 
-    def adapted(self, errors: Channels, weight: Channels, floor: ArrayLike) -> Self:
-        return replace(self, mixing=jnp.eye(len(errors)) / robust.scale(errors, weight > 0, floor))
+    def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
+        return replace(self, mixing=jnp.eye(len(errors)) / context.scales(errors, weight > 0)[0])
 
     def terms(self, standard: Channels, weight: Channels) -> Channels:
         inner = jnp.clip(standard, -self.threshold, self.threshold)
@@ -122,8 +143,8 @@ class Renyi(Criterion):
         """Eq. 12, which adds the information potential, and so rewards a high entropy."""
         return cls(bandwidth, printed=True)
 
-    def adapted(self, errors: Channels, weight: Channels, floor: ArrayLike) -> Self:
-        size = positive(jnp.maximum(rms(errors, weight > 0)[:, None], floor).max())
+    def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
+        size = positive(jnp.maximum(rms(errors, weight > 0)[:, None], context.floor).max())
         return replace(self, mixing=jnp.eye(len(errors)) / size)
 
     def terms(self, standard: Channels, weight: Channels) -> Channels:

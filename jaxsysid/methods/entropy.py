@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._tools import invert_lower, padded_cholesky, replace
 from jaxsysid.methods import density, robust
-from jaxsysid.methods.criterion import Criterion
+from jaxsysid.methods.criterion import Context, Criterion
 from jaxsysid.methods.robust import Channels, Column, Known, mean, positive, total
 
 # In robust standard deviations of the errors.
 KNEE = 3.0  # past this, errors are compressed
-GROSS = 30.0  # past this, they are left out of the mean
+GROSS = 30.0  # past this, they are always left out of the mean
 BANDWIDTHS = (0.03, 0.06, 0.12, 0.24, 0.48, 0.96)
 
 
@@ -44,21 +44,29 @@ class Entropy(Criterion):
     def __init__(self) -> None:
         self.mixing = self.shape = None  # type: ignore[assignment]
 
-    def adapted(self, errors: Channels, weight: Channels, floor: ArrayLike) -> Self:
+    def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
         known = weight > 0
-        mixing = _decorrelation(errors, known, floor)
-        errors, floor = mixing @ errors, jnp.diag(mixing)[:, None] * floor
+        mixing = _decorrelation(errors, known, context.floor)
+        errors, floor = mixing @ errors, jnp.diag(mixing)[:, None] * context.floor
         median = robust.quantile(errors, known, 0.5)
-        scale = robust.scale(errors - median, known, floor)
+        scale, raised = context._replace(floor=floor).scales(errors - median, known)
         v = jnp.where(known, errors - median, 0) / scale
-        mismatch, width = _mismatch(v, errors / scale, known)
-        kept = known & (jnp.abs(v) < jnp.maximum(GROSS, mismatch * width))
+        # Nor is there one density to learn if errors swell with the signal, or if they are few.
+        crowding = (12 - known.sum() / jnp.maximum(context.unknowns, 1)) / 8
+        mismatch = jnp.clip(
+            jnp.maximum(jnp.maximum(_following(v, known), raised - 1), crowding), 0, 1
+        )
+        lasting = jnp.minimum(jnp.abs(errors), jnp.abs(jnp.roll(errors, 1, axis=1))) / scale
+        width = 5 * jnp.maximum(robust.quantile(lasting, known, 0.95), KNEE)
+        kept = known & ((jnp.abs(v) < mismatch * width) | ~_apart(v, known))
         level = mean(v, weight * kept)
         variance = jnp.maximum(mean((v - level) ** 2, weight * kept), 0.25)
         surprise = _surprise(v, weight)
         costs = jax.lax.map(lambda bandwidth: total(surprise(bandwidth)), jnp.array(BANDWIDTHS))
         # The width that suits the density is too rough for its slope, which is what steers a fit.
         bandwidth = 2 * BANDWIDTHS[0] * 2 ** _lowest(costs)
+        # A narrow kernel would lock on to the steps of a quantiser.
+        bandwidth = jnp.maximum(bandwidth, jnp.minimum(10 * context.repeats, 1.5))
         shape = _Shape(kept, -level, variance, bandwidth, mismatch, width)
         return replace(self, mixing=mixing / scale, shape=shape)
 
@@ -109,16 +117,25 @@ def _lowest(costs: Float[Array, "grid *shape"]) -> Float[Array, "*shape"]:
     return middle + jnp.clip((a - c) / (2 * jnp.maximum(a - 2 * b + c, 1e-6)), -1, 1)
 
 
-def _mismatch(centred: Channels, standard: Channels, known: Known) -> tuple[Column, Column]:
-    """How far the errors follow each other, and a width that covers those that last."""
+def _apart(v: Channels, known: Known) -> Known:
+    """Gross errors: those very far out, and a few that an empty stretch parts from the rest."""
+    edges = np.array([4.5, 7, 10, 15])[:, None, None]
+    limits = []
+    for side in (v, -v):
+        beyond, far = (total(side > k * edges) for k in (1, 2))
+        gap = (beyond == far) & (far < 0.15 * total(known))
+        limits.append(jnp.where(gap, edges, GROSS).min(axis=0))
+    return (v > limits[0]) | (-v > limits[1])
+
+
+def _following(centred: Channels, known: Known) -> Column:
+    """How far the errors follow each other, from 0 to 1."""
     # The bulk alone is judged, so that a sensor stuck for a while still counts as outliers.
     bulk = known & (jnp.abs(centred) < KNEE)
     v = jnp.where(bulk, centred - mean(centred, bulk), 0)
     near, far = (mean(v[:, k:] * v[:, :-k], bulk[:, k:] & bulk[:, :-k]) for k in (1, 2))
     correlation = jnp.maximum(jnp.abs(near), jnp.abs(far)) / positive(mean(v**2, bulk))
-    lasting = jnp.minimum(jnp.abs(standard), jnp.abs(jnp.roll(standard, 1, axis=1)))
-    width = jnp.maximum(5 * robust.quantile(lasting, known, 0.95), 5 * KNEE)
-    return jnp.clip((correlation - 0.25) / 0.3, 0, 1), width
+    return jnp.clip((correlation - 0.25) / 0.3, 0, 1)
 
 
 def _decorrelation(errors: Channels, known: Known, floor: ArrayLike) -> Array:
@@ -138,5 +155,5 @@ def _decorrelation(errors: Channels, known: Known, floor: ArrayLike) -> Array:
     chance = 3 * len(errors) * (len(errors) - 1) / positive(known.sum() / len(errors))
     share = jnp.clip(1 - chance / positive(jnp.sum(shared**2)), 0, 0.999)
     # Under mismatch the outputs' errors are alike too, but their differences are no more exact.
-    share *= 1 - _mismatch(errors / scale, errors / scale, known)[0].max()
+    share *= 1 - _following(errors / scale, known).max()
     return invert_lower(padded_cholesky(identity + share * shared)) / scale.T

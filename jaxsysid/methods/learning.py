@@ -188,6 +188,6 @@ class IterativeLearning(Method):
 
 
 def _state(task: Records, walk: law.Walk, score: law.Score) -> State:
-    model = replace(task.model, params=take(task.unknowns(walk.change / task.units), 0).params)
+    model = replace(task.model, params=take(task.estimates(walk.change / task.units), 0).params)
     errors = jnp.concatenate(task.separate(jnp.where(task.observed, score.errors, jnp.nan)))
     return State(model, score.criterion, errors, walk, task)

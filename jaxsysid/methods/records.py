@@ -95,7 +95,7 @@ class Records(Task):
         later = np.arange(len(self.lengths) - 1)[:, None] * own.sum() + len(own)
         return np.vstack([np.arange(len(own)), place + own * later])
 
-    def unknowns(self, change: Vector) -> Unknowns:
+    def estimates(self, change: Vector) -> Unknowns:
         """Stacked, with a row for each experiment."""
         return jax.vmap(self._moved)(change[self.slots])
 

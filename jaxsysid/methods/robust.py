@@ -41,17 +41,20 @@ def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
     return jnp.where(rank > 0, found, 0)
 
 
-def scale(deviations: Channels, known: Known, floor: ArrayLike) -> Column:
+def scale(deviations: Channels, known: Known, floor: ArrayLike, spent: ArrayLike = 0.0) -> Column:
     """The median deviation, as a standard deviation. Exact ties, as from quantising, are left out.
 
-    If nearly all are ties, the rest are taken for outliers, and the scale is `floor`.
+    If nearly all are ties, the rest are taken for outliers, and the scale is `floor`. `spent` is
+    the share of the deviations that a fit may have set to zero.
     """
     size = jnp.abs(deviations)
     untied = known & (size > 0)
     known = jnp.where(total(untied) >= 0.15 * total(known), untied, known)
     # The last bound keeps the square of every standardised error finite.
     least = jnp.maximum(floor, 1e-15 * jnp.max(size, axis=-1, keepdims=True))
-    return positive(jnp.maximum(quantile(size, known, 0.5) / NORMAL_MAD, least))
+    return positive(
+        jnp.maximum(quantile(size, known, jnp.minimum(1 + spent, 1.8) / 2) / NORMAL_MAD, least)
+    )
 
 
 def spread(y: Channels, known: Known) -> Column:

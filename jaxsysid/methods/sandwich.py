@@ -11,12 +11,12 @@ from jaxtyping import Array, Bool, Float
 from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower, when
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
-from jaxsysid.methods.robust import Channels, Column, correlation_score, mean, positive, total
-from jaxsysid.methods.task import Rows, Task
+from jaxsysid.methods.robust import Channels, Known, correlation_score, mean, positive, total
+from jaxsysid.methods.task import Rows, Task, Vector
 
 Matrix = Float[Array, "size size"]
 
-CORRELATED = 3.5  # standard deviations
+UNEVEN = 3.0  # standard deviations
 WIDTH = 8  # of the lag window, in memories. It falls to a half within a third of that
 
 
@@ -26,38 +26,61 @@ class Spread(NamedTuple):
     freedom: Scalar  # how many unknowns the data determine, and not the prior
     inflation: Scalar  # of the variances, by the correlation of the errors
     stand_ins: Channels  # the errors that would lead least squares to the same estimate
+    shortfall: Vector  # the Newton step that is still to go
 
 
 def spread(task: Task, fit: Descent) -> Spread:
-    """The curvature's inverse, on both sides of the variance of the criterion's gradient."""
+    """The curvature's inverse, on both sides of the variance of the criterion's gradient.
+
+    Both are surest if all errors are alike. If their size goes with their leverage, each one counts
+    for itself.
+    """
     criterion, known, weight = fit.criterion, task.observed, task.observed.astype(float)
     errors, rows = standardised(task, criterion, *task.linearise(fit.change), weight)
     trust = weight * criterion.trust(errors)
     count = positive(total(trust))
     # How hard each error pulls, and how stiffly: across a shift of them all, and along it.
-    anchor, stiffness = jax.jvp(lambda v: weight * criterion.anchor(v), (errors,), (weight,))
-    pulls, bends = jnp.stack([anchor, anchor]), jnp.stack(2 * [total(stiffness)])
-    if not criterion.SIMPLE:
-        slope, bend = _probed(criterion, errors, weight)
-        pulls, bends = pulls.at[0].set(slope), bends.at[0].set(bend)
-    bends = jnp.maximum(bends / count, 1e-3)
+    along = jax.jvp(lambda v: weight * criterion.anchor(v), (errors,), (weight,))
+    across = along if criterion.SIMPLE else _probed(criterion, errors, weight)
+    pulls, stiffness = (jnp.stack(pair) for pair in zip(across, along, strict=True))
+    gradient = jnp.sum(rows * pulls[0], axis=(1, 2)) - task.pull.precision * (
+        fit.change - task.pull.mean
+    )
+    pulls = jnp.where(known, pulls - mean(pulls, known), 0)
+    bends = jnp.maximum(total(stiffness) / count, 1e-3)
+
     bent = scaled(rows, trust, *bends)
     axes, own, determined = _inverse_root(bent.reshape(len(bent), -1), task)
-    freedom = len(axes) - jnp.trace(own)
+    rows = jnp.tensordot(axes, rows, 1)
+    bent = scaled(rows, trust, *bends)
+    leverage = jnp.sum(bent**2, axis=0)
+    used, samples = total(leverage), total(weight)
+    # On a short record, widen as Student's t does, and more for a density that follows the errors.
+    spare = jnp.maximum(samples - used, 1)
+    adaptive = 0 if criterion.SIMPLE else jnp.clip((samples - 3 * used) / 3.5, 0, 2 * used)
+    caution = 1 + (2.4 + adaptive) / spare
+    variances = caution * total(pulls**2) / count * samples / spare
+    variances = jnp.where(task.thin, jnp.maximum(variances, bends), variances)
 
-    pulls = jnp.where(known, pulls - mean(pulls, known), 0)
-    variances = total(pulls**2) / positive(count * (1 - freedom / known.sum()))
-    sources, rows = _independent(pulls[0], jnp.tensordot(axes, scaled(rows, trust, *variances), 1))
-    white = gram(rows.reshape(len(rows), -1))
-    meat = when(
-        correlation_score(sources) > CORRELATED,
-        lambda: _correlated(rows, sources, known, jnp.tensordot(axes, bent, 1)),
-        white,
-    )
-    root = cholesky(meat + own + epsilon() ** 2 * jnp.eye(len(axes)))
+    def one_by_one() -> tuple[Rows, Matrix]:
+        level, raised = mean(rows, trust), pulls**2 / jnp.maximum(1 - leverage, 0.1) ** 2
+        sizes = jnp.sqrt(jnp.where(task.thin, weight * variances, caution * raised))
+        return sizes[0] * (rows - level) + sizes[1] * level, _observed(rows, *stiffness) + own
+
+    identity = jnp.eye(len(axes))
+    alike = scaled(rows, trust, *variances), identity
+    scores, curvature = when(_unevenness(rows, errors, known) > UNEVEN, one_by_one, alike)
+    sources, scores = _independent(pulls[0], scores)
+    white = gram(scores.reshape(len(scores), -1))
+    # A short record cannot show a correlation as clearly.
+    correlated = correlation_score(sources) > jnp.clip(samples.max() / 100, 2, 3.5)
+    meat = when(correlated, lambda: _correlated(scores, sources, known, bent), white)
+    root = jnp.linalg.solve(curvature, cholesky(meat + own + epsilon() ** 2 * identity))
     inflation = jnp.trace(meat) / positive(jnp.trace(white))
     stand_ins = jnp.linalg.solve(criterion.mixing, pulls[0] / bends[0])
-    return Spread(root.T @ axes, determined, freedom, inflation, stand_ins)
+    return Spread(
+        root.T @ axes, determined, used.sum(), inflation, stand_ins, axes @ gradient @ axes
+    )
 
 
 def weights(task: Task, fit: Descent) -> Channels:
@@ -65,6 +88,20 @@ def weights(task: Task, fit: Descent) -> Channels:
     errors = fit.criterion.standardise(task.errors(fit.predicted, task.observed))
     trust = fit.criterion.trust(errors)
     return jnp.where(task.observed & (trust > 0.002), trust, 0)
+
+
+def _unevenness(rows: Rows, errors: Channels, known: Known) -> Scalar:
+    """How clearly the errors' size goes with their leverage, in standard deviations."""
+    sizes, reach = jnp.minimum(jnp.abs(errors), 3), jnp.abs(rows)
+    products = known * (sizes - mean(sizes, known)) * (reach - mean(reach, known))
+    return jnp.sqrt(jnp.max(total(products) ** 2 / positive(total(products**2))))
+
+
+def _observed(rows: Rows, across: Channels, along: Channels) -> Matrix:
+    """The curvature, from each error's own stiffness."""
+    centred, level = rows - mean(rows, across), mean(rows, along)[..., 0]
+    shift = jnp.einsum("ic,c,jc->ij", level, along.sum(axis=1), level)
+    return jnp.einsum("ict,jct->ij", centred * across, centred) + shift + 1e-3 * jnp.eye(len(rows))
 
 
 def _independent(errors: Channels, rows: Rows) -> tuple[Channels, Rows]:
@@ -76,14 +113,14 @@ def _independent(errors: Channels, rows: Rows) -> tuple[Channels, Rows]:
     return invert_lower(root) @ errors, root.T @ rows
 
 
-def _probed(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[Channels, Column]:
-    """The criterion's slope, and the sum of its curvatures, from a small push of random signs."""
+def _probed(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[Channels, Channels]:
+    """The criterion's slope and curvature in each error, from a small push of random signs."""
     push = (
         0.003 * weight * np.random.default_rng(0).choice(np.array([-1, 1], np.int8), errors.shape)
     )
     slope = jax.grad(lambda v: criterion.terms(v, weight).sum())
     behind, ahead = jax.lax.map(slope, jnp.stack([errors - push, errors + push]))
-    return (ahead + behind) / 2, total((ahead - behind) * push) / (2 * 0.003**2)
+    return (ahead + behind) / 2, (ahead - behind) * push / (2 * 0.003**2)
 
 
 def _inverse_root(
@@ -129,7 +166,8 @@ def _correlated(rows: Rows, errors: Channels, known: Array, fitted: Rows) -> Mat
     squares = correlation[:, 1 : samples // 2 + 2] ** 2 * count
     scatter = (1 + 2 * jnp.cumsum(squares, axis=1) / count) * pairs[:, 1 : samples // 2 + 2] / count
     memory = jnp.argmax(jnp.cumsum(squares - 2 * scatter, axis=1), axis=1, keepdims=True) + 1
-    x = jnp.minimum(lag / jnp.minimum(WIDTH * memory, samples), 1)
+    length = jnp.minimum(WIDTH * memory, samples)
+    x = jnp.minimum(lag / length, 1)
     window = jnp.where(x < 0.5, 1 - 6 * x**2 * (1 - x), 2 * (1 - x) ** 3)  # Parzen's
 
     def smoothed(sums: Array) -> Array:
@@ -138,6 +176,7 @@ def _correlated(rows: Rows, errors: Channels, known: Array, fitted: Rows) -> Mat
     taken = products(fitted).sum(axis=0)
     left = jnp.maximum(1 - smoothed(taken), 0.05) / (1 - taken[:, :1] / count)
     spectrum = jnp.maximum(smoothed(correlation * count), 0.01) / left
+    spectrum *= 1 + length / samples  # as Student's t, for the spectrum's own uncertainty
     waves = jnp.fft.rfft(rows, size)
     twice = jnp.full(size // 2 + 1, 2.0).at[jnp.array([0, -1])].set(1)
     return jnp.einsum("icf,jcf->ij", waves * (spectrum * twice / size), waves.conj()).real

@@ -8,11 +8,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsysid._tools import epsilon
-from jaxsysid.methods.criterion import Criterion
-from jaxsysid.methods.robust import Channels, Known, mean
+from jaxsysid.methods.criterion import Context, Criterion
+from jaxsysid.methods.robust import Channels, Known, mean, total
 
 Vector = Float[Array, " size"]
 Rows = Float[Array, "size channels time"]
@@ -53,6 +53,17 @@ class Task(eqx.Module):
         """Each sample's place in its own experiment."""
         return jnp.concatenate([jnp.arange(length) for length in self.lengths])
 
+    @property
+    def unknowns(self) -> ArrayLike:
+        """How many the data have to determine."""
+        return len(self.sized)
+
+    @property
+    def thin(self) -> Bool[Array, "channels 1"]:
+        """The outputs with too few samples to show their noise, which is then put at a tenth."""
+        count = total(self.observed)
+        return (count < jnp.minimum(self.unknowns, 8) + 2) & (count < count.max())
+
     def separate(self, signal: Channels) -> list[Float[Array, "time *outputs"]]:
         """Each experiment's part, shaped as its `y`."""
         signal = signal[0] if len(signal) == 1 else signal.T
@@ -63,9 +74,14 @@ class Task(eqx.Module):
         return jnp.where(weight > 0, self.y - predicted, 0)
 
     def adapted(self, criterion: Criterion, predicted: Channels, weight: Channels) -> Criterion:
-        # Rounding is judged by the prediction, which no gross error in the data can raise.
-        floor = 8 * epsilon() * mean(jnp.where(weight > 0, jnp.abs(predicted), 0), weight)
-        return criterion.adapted(self.errors(predicted, weight), weight, floor)
+        # Sizes are judged by the prediction, which no gross error in the data can raise.
+        level = mean(jnp.where(weight > 0, jnp.abs(predicted), 0), weight)
+        pace = jnp.abs(jnp.diff(predicted, axis=1, prepend=predicted[:, :1]))
+        pace = jnp.where((weight > 0) & jnp.isfinite(pace), pace, 0)
+        floor = level * jnp.where(self.thin, 0.1, 8 * epsilon())
+        repeats = mean(self.y[:, 1:] == self.y[:, :-1], weight[:, 1:] * weight[:, :-1])
+        context = Context(floor, pace > mean(pace, weight) / 2, self.unknowns, repeats)
+        return criterion.adapted(self.errors(predicted, weight), weight, context)
 
 
 def linearised(

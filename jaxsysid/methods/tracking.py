@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from jaxsysid._tools import choose, is_traced, take
 from jaxsysid.data import Data, as_rows, require_finite, unnamed
 from jaxsysid.methods import law
-from jaxsysid.methods.criterion import Criterion
+from jaxsysid.methods.criterion import Context, Criterion
 from jaxsysid.methods.records import Records
 from jaxsysid.models import parameters
 from jaxsysid.models.block import checked_size
@@ -66,7 +66,7 @@ def _track(
         # Each window is a new problem, so it does not inherit all the caution of the last.
         walk = walk._replace(share=jnp.minimum(1.5 * walk.share, 1))
         walk = law.step(
-            rule, errors, lambda e: criterion.adapted(e, weight, 0.0), weight, walk, test
+            rule, errors, lambda e: criterion.adapted(e, weight, Context()), weight, walk, test
         )[0]
         present = model.moved(walk.change)
         x = choose(now + 1 >= window, present.stepper()(x, take(recent, 0))[0], x)

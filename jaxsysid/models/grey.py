@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsysid._tools import precise, replace, take
+from jaxsysid._tools import blank, precise, replace, take
 from jaxsysid.data import as_arrays, as_floats, as_input, as_past
 from jaxsysid.models import parameters
 from jaxsysid.models.parameters import Parameter, each
@@ -51,8 +51,8 @@ class GreyBox(eqx.Module):
         self.x0 = jax.tree_util.Partial(x0) if callable(x0) else as_arrays(x0, "x0")
 
     @abc.abstractmethod
-    def advance(self, x: State, drive: Drive, p: PyTree[Array]) -> State:
-        """The state at the next sample."""
+    def advance(self, x: State, drive: Drive, p: PyTree[Array], lost: State) -> tuple[State, State]:
+        """The state at the next sample, and what rounding has taken from it, if that is known."""
 
     @precise
     def __call__(self, u: Any, x0: State = None, past: Any = None) -> Float[Array, "time *outputs"]:
@@ -93,21 +93,21 @@ class GreyBox(eqx.Module):
         values = self.values
 
         def step(x: State, drive: Drive) -> tuple[State, Float[Array, " outputs"]]:
-            p = self._at(values, drive.sample)
-            y = jnp.ravel(jnp.asarray(self.output(x, drive.u, p), float))
-            return self.advance(x, drive, p), y
+            (following, _), y = self._step(values, x, None, drive)
+            return following, y
 
         return step
 
     def run(self, drive: Drive, x0: State = None) -> tuple[State, Float[Array, "time outputs"]]:
         """The state and the output at every sample."""
-        stepper = self.stepper()
+        values, start = self.values, self.initial(x0)
 
-        def step(x: State, drive: Drive) -> tuple[State, tuple[State, Array]]:
-            following, y = stepper(x, drive)
-            return following, (x, y)
+        def step(state: tuple[State, State], drive: Drive) -> tuple[tuple, tuple[State, Array]]:
+            following, y = self._step(values, *state, drive)
+            return following, (state[0], y)
 
-        return jax.lax.scan(step, self.initial(x0), drive)[1]
+        lost = blank(lambda: self._step(values, start, None, take(drive, 0))[0][1])
+        return jax.lax.scan(step, (start, lost), drive)[1]
 
     def starts_only(self, drive: Drive) -> list[bool]:
         """For each parameter, whether `x0` reads it and the equations do not."""
@@ -117,6 +117,19 @@ class GreyBox(eqx.Module):
         step = _reads(lambda m: m.stepper()(x, first), self)
         start = _reads(lambda m: m.initial(), self)
         return [a and not b for a, b in zip(start, step, strict=True)]
+
+    def _step(self, values: PyTree, x: State, lost: State, drive: Drive) -> tuple[tuple, Array]:
+        p = self._at(values, drive.sample)
+        try:
+            y = jnp.ravel(jnp.asarray(self.output(x, drive.u, p), float))
+            return self.advance(x, drive, p, lost), y
+        except TypeError as error:
+            u = "None, as there is no input" if drive.u is None else f"of shape {drive.u.shape}"
+            error.add_note(
+                f"The model's functions take (x, u, p), and here u is {u}. They are traced by JAX, "
+                "so they need jax.numpy in place of numpy, and jnp.where in place of if."
+            )
+            raise
 
     def _at(self, values: PyTree[Array], sample: Any) -> PyTree[Array]:
         return each(lambda parameter, value: parameter.at(value, sample), self.params, values)
@@ -148,8 +161,8 @@ class StateSpace(GreyBox):
 
         return cls(step, lambda x, u, p: jnp.dot(x, reading), {"theta": theta}, x0)
 
-    def advance(self, x: State, drive: Drive, p: PyTree[Array]) -> State:
-        return conformed(self.dynamics(x, drive.u, p), x, "The result of step")
+    def advance(self, x: State, drive: Drive, p: PyTree[Array], lost: State) -> tuple[State, None]:
+        return conformed(self.dynamics(x, drive.u, p), x, "The result of step"), None
 
 
 def conformed(result: Any, state: State, name: str) -> State:
@@ -160,6 +173,7 @@ def conformed(result: Any, state: State, name: str) -> State:
         return jax.tree.map(_shaped, state, result)
     except (TypeError, ValueError):
         expected, found = (jax.tree.map(jnp.shape, tree) for tree in (state, result))
+        found = (len(found),) if isinstance(found, list) and not any(found) else found
         raise ValueError(f"{name} must be shaped as the state, {expected}, not {found}.") from None
 
 

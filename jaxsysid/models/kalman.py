@@ -11,7 +11,6 @@ from jaxsysid._tools import take
 from jaxsysid.models.grey import Drive, GreyBox, State
 from jaxsysid.models.parameters import Bounded, Fixed, Parameter
 
-FARTHEST = 4  # spreads of the output: a gross error moves the state no more than one of this size
 MOST_NOISE = 300  # times the sensor's. Without a bound, the ratio runs away on outliers
 
 
@@ -27,6 +26,7 @@ class Kalman(NamedTuple):
 
     process: Parameter  # in `state_units`
     sensor: Parameter  # in `output_units`
+    reach: Parameter  # in those too: the most that an error counts for, which outliers bring down
     state_units: Fixed
     output_units: Fixed
 
@@ -42,6 +42,7 @@ class Kalman(NamedTuple):
         return cls(
             Bounded(jnp.full_like(x0, 0.3), 0.0, MOST_NOISE),
             Bounded(ones, 0.01, 100.0) if len(ones) > 1 else Fixed(ones),
+            Bounded(2 * ones, 0.0, 10.0),
             Fixed(units),
             Fixed(spread),
         )
@@ -51,6 +52,8 @@ class Kalman(NamedTuple):
         start, unravel = ravel_pytree(model.initial(x0))
         units, spread, stepper = self.state_units.value, self.output_units.value, model.stepper()
         process, sensor = jnp.diag(self.process.value**2), jnp.diag(self.sensor.value**2)
+
+        reach = self.reach.value
 
         def linearised(part: int, x: Array, drive: Drive) -> tuple[Array, Array]:
             def result(x: Array) -> Array:
@@ -69,7 +72,7 @@ class Kalman(NamedTuple):
             cross = reading @ covariance
             expected = cross @ reading.T + sensor
             gain = (cross / expected if len(error) == 1 else jnp.linalg.solve(expected, cross)).T
-            x += units * (gain @ jnp.clip(error, -FARTHEST, FARTHEST))
+            x += units * (gain @ (reach * jnp.tanh(error / reach)))
             covariance -= gain @ cross
             result = Filtered(unravel(x), predicted, jnp.diag(covariance), jnp.diag(expected))
             x, motion = linearised(0, x, drive)

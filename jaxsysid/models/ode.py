@@ -73,16 +73,20 @@ class ODE(GreyBox):
         drive = super().drive(u, past)
         return drive if drive.u is None else drive._replace(course=HOLDS[self.hold](drive.u, past))
 
-    def advance(self, x: State, drive: Drive, p: PyTree[Array]) -> State:
+    def advance(self, x: State, drive: Drive, p: PyTree[Array], lost: State) -> tuple[State, State]:
         if self.dt is None:
             raise ValueError("This ODE has not been fitted, so it needs ODE(..., dt=) to simulate.")
         if self.solver is None:
-            return _runge_kutta(self._slope(drive.course, p, self.dt), x, self.substeps)
+            # Kahan's summation, or a slow state far from zero would stand still in float32.
+            change = _runge_kutta(self._slope(drive.course, p, self.dt), x, self.substeps)
+            change = change if lost is None else _plus(change, 1, lost)
+            following = _plus(x, 1, change)
+            return following, jax.lax.stop_gradient(_plus(change, -1, _plus(following, -1, x)))
 
         def interval(x: State, *given: Any) -> State:
             return _adaptive(self._slope(*given), x, self.solver, self.tolerance)
 
-        return _by_its_jacobian(interval, x, drive.course, p, self.dt)
+        return _by_its_jacobian(interval, x, drive.course, p, self.dt), None
 
     def _slope(self, course: Array | None, p: PyTree[Array], dt: Scalar) -> Slope:
         def slope(time: ArrayLike, x: State) -> State:
@@ -94,7 +98,7 @@ class ODE(GreyBox):
 
 
 def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
-    """The classical fourth-order rule, over one interval.
+    """The state's change over one interval, by the classical fourth-order rule.
 
     Its stages are a loop. Written out, XLA compiles and often computes each of them several times.
     """
@@ -104,12 +108,17 @@ def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
     def stage(state: tuple[State, State, State], row: Array) -> tuple[tuple, None]:
         (base, total, probe), (time, weight, ahead) = state, row
         direction = slope(time, probe)
-        total = jax.tree.map(lambda a, b: a + weight * b, total, direction)
+        total = _plus(total, weight, direction)
         base = choose(ahead == 0, total, base)  # the step is complete
-        return (base, total, jax.tree.map(lambda a, b: a + ahead * b, base, direction)), None
+        return (base, total, _plus(x, 1, _plus(base, ahead, direction))), None
 
+    zero = jax.tree.map(jnp.zeros_like, x)
     stages = jnp.asarray(np.column_stack([times, weights, np.roll(nodes, -1)]))
-    return jax.lax.scan(stage, (x, x, x), stages)[0][0]
+    return jax.lax.scan(stage, (zero, zero, x), stages)[0][0]
+
+
+def _plus(x: State, times: ArrayLike, direction: State) -> State:
+    return jax.tree.map(lambda a, b: a + times * b, x, direction)
 
 
 def _adaptive(slope: Slope, x: State, solver: Any, tolerance: float | None) -> State:

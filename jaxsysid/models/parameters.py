@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from jaxsysid._tools import epsilon, is_traced, replace
+from jaxsysid._tools import is_traced, replace
 from jaxsysid.data import as_floats, is_array_like
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.static import MOST_FUNCTIONS, Spline
@@ -125,6 +125,7 @@ class Bounded(Positive):
 
     low: Array
     high: Array
+    room: tuple[Array, Array]  # down to `low` and up to `high`, finer than the value could show
 
     def __init__(self, start: Any, low: Any, high: Any) -> None:
         Free.__init__(self, start)
@@ -132,6 +133,7 @@ class Bounded(Positive):
         self.low, self.high = as_floats(low, "low") + zeros, as_floats(high, "high") + zeros
         if self.low.shape != zeros.shape or self.high.shape != zeros.shape:
             raise ValueError(f"The limits must be numbers, or have the shape {zeros.shape}.")
+        self.room = self.number - self.low, self.high - self.number
         if is_traced(self):
             return
         if not np.all((self.low < self.number) & (self.number < self.high)):
@@ -143,18 +145,23 @@ class Bounded(Positive):
     def limits(self) -> tuple[ArrayLike, ArrayLike]:
         return self.low, self.high
 
-    def _shifted(self, change: Array) -> Array:
-        # The odds of the two distances grow by exp(change). An infinite one has an inverse of 0.
-        up, down = jnp.exp(change / 2), jnp.exp(-change / 2)
-        below, above = 1 / (self.number - self.low), 1 / (self.high - self.number)
-        moved = self.number + (up - down) / (up * above + down * below)
-        # Rounding must not reach a limit, yet the slope must survive, or there is no way back.
-        low, high, start, end = jax.lax.stop_gradient((self.low, self.high, self.number, moved))
-        margin = 4 * epsilon()
-        inside = jnp.clip(
-            end, (1 - margin) * low + margin * start, (1 - margin) * high + margin * start
-        )
-        return inside + (moved - end)
+    def moved(self, change: Float[Array, " size"]) -> Self:
+        """The odds of the two distances grow by `exp(change)`."""
+        change = jnp.clip(change.reshape(self.number.shape), -60, 60)
+        (down, up), odds = self.room, jnp.exp(change)
+        # Inverses keep an infinite distance harmless.
+        per_down, per_up = (jnp.where(jnp.isinf(d), 0, 1 / _finite(d)) for d in self.room)
+        below = (1 + _finite(down) * per_up) / (per_up + per_down / odds)
+        above = (1 + _finite(up) * per_down) / (per_down + per_up * odds)
+        room = jnp.where(jnp.isinf(down), down, below), jnp.where(jnp.isinf(up), up, above)
+        # The value is measured from whichever is nearest: the start, or a limit.
+        far = jnp.where(room[0] < room[1], _finite(self.low) + below, _finite(self.high) - above)
+        near = self.number + jnp.expm1(change) / (per_down + per_up * odds)
+        return replace(self, number=jnp.where(jnp.abs(change) < 1, near, far), room=room)
+
+
+def _finite(x: Array) -> Array:
+    return jnp.where(jnp.isinf(x), 1, x)
 
 
 class _Structured(Parameter):
