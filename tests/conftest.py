@@ -2,10 +2,15 @@
 
 import os
 import re
+from importlib.metadata import version
 from pathlib import Path
 
-# Compiles about twice as fast. `.ci/run` exercises the optimised code through the demo.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Each flag halves the compile time. `.ci/run` exercises the default compiler through the demo.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
 
