@@ -1,6 +1,5 @@
 """`Wiener()` with no settings, in float32, on raw and awkward records."""
 
-
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxsysid.data import Data
+from jaxsysid.data import Data, as_floats
 from jaxsysid.models.grey import StateSpace
 
 TRUTH = (0.6, -0.5, 1.0)
@@ -24,7 +24,7 @@ NOISES = {
 
 def loop(theta: Any = (0.3, -0.2, 0.5)) -> StateSpace:
     """`x₁⁺ = 0.8 x₁ + 0.5 x₂`, `x₂⁺ = θ₁ x₂ + θ₂ tanh x₁ + θ₃ u` and `y = x₁`, from rest."""
-    return StateSpace(_step, _output, {"theta": jnp.asarray(theta, float)}, np.zeros(2))
+    return StateSpace(_step, _output, {"theta": as_floats(theta, "theta")}, np.zeros(2))
 
 
 def loop_record(
