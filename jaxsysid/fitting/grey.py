@@ -93,6 +93,7 @@ def remedy(
         coarse = estimate.step_error > 0
     # The error falls as the fourth power of the step.
     factor = 2 if 0 < estimate.step_error < GROSS / 10 else 4
+    factor = min(factor, model.MOST_SUBSTEPS // model.substeps)
     return (model.finer(factor), method) if coarse else None  # type: ignore[return-value]
 
 
