@@ -31,9 +31,7 @@ class GreyEstimate(Estimate):
     model: GreyBox
     unknowns: Unknowns  # with a row for each experiment, as have the next three
     scales: Float[Array, "experiments local"]  # the units of their changes
-    axes: Float[
-        Array, "experiments size local"
-    ]  # a standard normal row times these has their spread
+    axes: Float[Array, "experiments size local"]  # normal rows times these have their spread
     seen: Bool[Array, "experiments local"]  # whether the data determine each
     inflation: Scalar  # of the variances, by the correlation of the errors
     step_error: Scalar  # the output's change under half the step, if it matters, over its spread
@@ -128,7 +126,8 @@ class GreyEstimate(Estimate):
         self.raise_if_failed()
         unknowns, scales, axes = take((self.unknowns, self.scales, self.axes), index)
         x0 = jax.tree.map(jnp.asarray, x0 if index or x0 is not None else self.data[0].x0)
-        return _Fitted(self.model, unknowns, scales, axes, x0, None, self.differences)
+        model = replace(self.model, params=unknowns.params)
+        return _Fitted(model, unknowns, scales, axes, x0, None, self.differences)
 
     def _opened(self, data: Data) -> "_Fitted":
         self._require_channels(data)
@@ -249,8 +248,7 @@ def _states(fitted: _Fitted, data: Data, level: float) -> PyTree[Band]:
     std = _length(rows)
     if (predictor := fitted.unknowns.predictor) is not None:
         # The filter knows only the ratios of the noises. Its errors give their size.
-        model = replace(fitted.model, params=fitted.unknowns.params)
-        run, known = predictor.run(model, drive, fitted.x0, y), ~jnp.isnan(y).reshape(1, -1)
+        run, known = predictor.run(fitted.model, drive, fitted.x0, y), ~jnp.isnan(y).reshape(1, -1)
         errors = (y - run.outputs) / predictor.output_units.value / jnp.sqrt(run.expected)
         errors = jnp.where(known, errors.reshape(1, -1), 0)
         size = rms(errors, known & (jnp.abs(errors) < 30 * robust.scale(errors, known, 0.0)))
@@ -262,7 +260,7 @@ def _states(fitted: _Fitted, data: Data, level: float) -> PyTree[Band]:
 @jax.jit
 @precise
 def _opened(fitted: _Fitted, data: Data, training: Data) -> _Fitted:
-    model = replace(fitted.model, params=fitted.unknowns.params)
+    model = fitted.model
     visited = model.run(model.drive(training.u, training.past), fitted.x0)[0]
     task = opening.Opening(model, data, visited, fitted.x0, fitted.differences)
     x0, response, own = opening.estimated(task)

@@ -152,14 +152,10 @@ def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:
 def _creeps(task: Records, fit: Descent) -> Array:
     """Whether an output moves far, but by steps of a few roundings. Runge-Kutta allows for it."""
     known, predicted = task.observed, jnp.where(task.observed, fit.predicted, 0)
-    level = robust.mean(predicted, known)
-    pace = (
-        jnp.abs(jnp.diff(predicted))
-        * (known[:, 1:] & known[:, :-1])
-        / robust.positive(jnp.abs(level))
-    )
-    swing = robust.mean(fit.criterion.standardise(predicted - level) ** 2, known)
-    return jnp.any((robust.total(pace**2) < 20 * epsilon() * robust.total(pace)) & (swing > 1))
+    level = robust.positive(jnp.abs(robust.mean(predicted, known)))
+    pace = jnp.abs(jnp.diff(predicted)) * (known[:, 1:] & known[:, :-1]) / level
+    slow = robust.total(pace**2) < 20 * epsilon() * robust.total(pace)
+    return jnp.any(slow & (fit.swing(known) > 1))
 
 
 @jax.jit

@@ -51,7 +51,7 @@ class Entropy(Criterion):
         median = robust.quantile(errors, known, 0.5)
         scale, raised = context._replace(floor=floor).scales(errors - median, known)
         v = jnp.where(known, errors - median, 0) / scale
-        # Nor is there one density to learn if errors swell with the signal, or if they are few.
+        # There is no density to learn if errors follow each other, swell, or are few.
         crowding = (12 - known.sum() / jnp.maximum(context.unknowns, 1)) / 8
         mismatch = jnp.clip(
             jnp.maximum(jnp.maximum(_following(v, known), raised - 1), crowding), 0, 1

@@ -71,7 +71,7 @@ def search(task: Task, criterion: Criterion, tolerance: ArrayLike, steps: ArrayL
         latest = descend(task, criterion, start, weight, pull, enough, steps)
         better = when(~direct & ~partial, lambda: _beats(task, latest, state.best), direct)
         best = choose(better, latest, state.best)._replace(steps=state.best.steps + latest.steps)
-        done = direct & _white(task, latest) & _explains(task, latest)
+        done = direct & _white(task, latest) & jnp.all(latest.swing(task.observed) > 1)
         state = state._replace(latest=latest, best=best, going=jnp.array(False))
         return when(~done, lambda: onward(state), state)
 
@@ -87,13 +87,6 @@ def _white(task: Task, fit: Descent) -> Bool[Array, ""]:
     errors = fit.criterion.standardise(task.errors(fit.predicted, task.observed))
     score = robust.correlation_score(jnp.clip(errors, -3, 3))
     return (score < CORRELATED) & (task.observed.sum() >= SHORT)
-
-
-def _explains(task: Task, fit: Descent) -> Bool[Array, ""]:
-    """Whether every prediction varies by more than its errors do."""
-    predicted = fit.criterion.standardise(jnp.where(task.observed, fit.predicted, 0))
-    swing = robust.mean((predicted - robust.mean(predicted, task.observed)) ** 2, task.observed)
-    return jnp.all(swing > 1)
 
 
 def _beats(task: Task, fit: Descent, best: Descent) -> Bool[Array, ""]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsysid._tools import Scalar, blank, choose, epsilon, gram, padded_cholesky
 from jaxsysid.methods.criterion import Criterion
-from jaxsysid.methods.robust import Channels, mean, positive
+from jaxsysid.methods.robust import Channels, Column, Known, mean, positive
 from jaxsysid.methods.task import Pull, Rows, Task, Vector
 
 ROUNDS = 4
@@ -27,6 +27,11 @@ class Descent(NamedTuple):
     steps: Int[Array, ""]
     unfinished: Bool[Array, ""]  # it ran out of steps while still gaining
     blocked: Bool[Array, ""]  # a better point was refused, since its derivatives were not finite
+
+    def swing(self, known: Known) -> Column:
+        """The variance of each prediction, over that of its errors."""
+        predicted = self.criterion.standardise(jnp.where(known, self.predicted, 0))
+        return mean((predicted - mean(predicted, known)) ** 2, known)
 
 
 class _Local(NamedTuple):

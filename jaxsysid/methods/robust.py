@@ -18,8 +18,7 @@ def total(x: Array) -> Array:
 
 
 def mean(x: Channels, weight: Array) -> Column:
-    count = total(weight)
-    return total(x * weight) / jnp.where(count > 0, count, 1)
+    return total(x * weight) / positive(total(weight))
 
 
 def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
