@@ -185,3 +185,5 @@ def test_mistakes_in_using_an_estimate_are_named(estimate):
 def test_the_manuals_examples_run(page, example):
     names = example(page)
     assert free_run_fit(names["plant"], names["est"]) > 0.95
+    if page == "README.md":
+        assert float(names["stiffness"].value) == pytest.approx(9, rel=0.01)

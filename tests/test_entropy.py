@@ -179,10 +179,11 @@ def test_simulation_bands_cover_the_truth_and_new_measurements():
     assert np.all(upper - value > 2 * (value - lower))  # the noise is skewed
 
 
-def test_fits_of_one_shape_compile_once(estimate, compilations):
+def test_fits_of_one_shape_compile_once_and_keep_no_arrays(estimate, compilations):
+    arrays = len(jax.live_arrays())
     for seed in range(20):
         assert sid.fit(loop(a=seed / 40), sid.systems.loop_record(seed=seed)).ok
-    assert not compilations
+    assert not compilations and len(jax.live_arrays()) <= arrays
 
 
 def test_the_summary_and_the_figure_show_the_parameters(estimate):

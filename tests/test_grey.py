@@ -52,6 +52,13 @@ def test_an_oscillation_is_found_from_afar_with_a_state_for_each_experiment(rung
     assert found["w"].upper - found["w"].lower < 0.002 and found["x0"].value.shape == (2, 2)
 
 
+def test_the_order_of_experiments_does_not_matter(rung):
+    model = oscillator(1.0, [0.5, 0.0], substeps=2)
+    swapped = sid.fit(model, [run for run, _ in RUNS[::-1]], SQUARED).parameters()
+    np.testing.assert_allclose(swapped["w"], rung.parameters()["w"], atol=5e-5)
+    np.testing.assert_allclose(swapped["x0"].value[::-1], rung.parameters()["x0"].value, atol=2e-3)
+
+
 def test_states_are_those_of_their_experiment(rung):
     data, truth = RUNS[1]
     band = rung.states(data, level=0.999)
