@@ -28,20 +28,6 @@ def choose(condition: Bool[ArrayLike, ""], yes: T, no: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
-def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:
-    """`lax.cond`, except that under `vmap` it is skipped if no member of the batch needs it."""
-    result = jax.lax.cond(_anywhere(condition), compute, lambda: default)
-    return choose(condition, result, default)
-
-
-@jax.custom_batching.custom_vmap
-def _anywhere(condition: Bool[Array, ""]) -> Bool[Array, ""]:
-    return condition
-
-
-_anywhere.def_vmap(lambda size, batched, conditions: (_anywhere(conditions.any()), False))
-
-
 def blank(function: Callable[..., T], *arguments: Any) -> T:
     """Zeros in the shape of a function's result, to start a loop without compiling it twice."""
     return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))

@@ -10,7 +10,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, is_traced, precise, when
+from jaxsysid._control import when
+from jaxsysid._tools import Scalar, is_traced, precise
 from jaxsysid.data import as_channels, as_floats, as_rows
 from jaxsysid.methods import robust
 from jaxsysid.models.static import Spline

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxsysid._tools import blank, choose, when
+from jaxsysid._control import when
+from jaxsysid._tools import blank, choose
 from jaxsysid.methods import robust
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.marquardt import Descent, descend

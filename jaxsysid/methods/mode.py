@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, choose, replace, stack, take
 from jaxsysid.methods.hyper import Hyper, curvature, newton_step, prior_q
 from jaxsysid.methods.laplace import Laplace
@@ -58,7 +59,7 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = F
         final = k == len(starts)
         state = choose(final, best, _begin(problem, take(stacked, k)))
         last = state.steps + budgets[k]
-        state = jax.lax.while_loop(
+        state = queued_loop(
             lambda s: (s.steps < last) & (s.gain > TOLERANCE),
             lambda s: gauss_newton_step(problem, s, learn),
             state,

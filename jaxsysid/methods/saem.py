@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
 from jaxsysid.methods import mstep
@@ -123,7 +124,7 @@ class SAEM(Method):
                     learning, lambda: self._learn(state, run), lambda: self._collect(state, run)
                 )
 
-            return jax.lax.while_loop(unfinished, advance, state), None
+            return queued_loop(unfinished, advance, state), None
 
         start = self._start(model, record, mode)
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))

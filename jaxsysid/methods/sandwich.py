@@ -8,7 +8,8 @@ import numpy as np
 import scipy.fft
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower, when
+from jaxsysid._control import when
+from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
 from jaxsysid.methods.robust import Channels, Known, correlation_score, mean, positive, total

@@ -13,6 +13,7 @@ from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
 
 Position = Float[Array, " n"]
+Turn = Float[Array, "2"]  # the cosine and the sine of an angle
 COLLAPSED = 1e-7  # radians
 
 
@@ -30,28 +31,31 @@ def slice_step(
 ) -> tuple[Position, Scalar, Move]:
     """One step for the target `N(0, Σ) · exp(log_density)`, given a `momentum` from `N(0, Σ)`.
 
-    `value` is the log density at `position`. blackjax's loop has no cap and accepts NaN. Here it
-    sees NaN as −∞, densities relative to the present one, and two extra coordinates that trace
-    the angle, so that it always ends: once the bracket has collapsed, the chain stays put.
+    `value` is the log density at `position`. blackjax's kernel moves only the cosine and the sine
+    of the angle, so its loop carries no long vector. That loop has no cap and accepts NaN. Here
+    it sees NaN as −∞, and densities relative to the present one, and it always ends: once the
+    bracket has collapsed, the chain stays put.
     """
     ess = import_late("blackjax.mcmc.elliptical_slice")
     valid = jnp.isfinite(value)
     reference = jnp.where(valid, value, 0)
 
-    def collapsed(extended: Position) -> Bool[Array, ""]:
-        return (extended[-2] > 0) & (jnp.abs(extended[-1]) < COLLAPSED)
+    def collapsed(turn: Turn) -> Bool[Array, ""]:
+        return (turn[0] > 0) & (jnp.abs(turn[1]) < COLLAPSED)
 
-    def relative(extended: Position) -> Scalar:
-        change = log_density(extended[:-2]) - reference
-        return jnp.where(collapsed(extended), 0, jnp.where(jnp.isfinite(change), change, -jnp.inf))
+    def turned(turn: Turn) -> Position:
+        return turn[0] * position + turn[1] * momentum
 
-    towards = jnp.append(momentum, jnp.array([0.0, 1.0]))
-    kernel = ess.elliptical_proposal(relative, lambda *_: towards, jnp.zeros(()))
-    start = jnp.append(position, jnp.array([1.0, 0.0]))
-    (end, change), _ = kernel(key, ess.EllipSliceState(start, jnp.where(valid, 0.0, -jnp.inf)))
-    stuck = collapsed(end)
-    position = jnp.where(stuck, position, end[:-2])
-    return position, jnp.where(stuck, value, reference + change), Move(end[-2], stuck)
+    def relative(turn: Turn) -> Scalar:
+        change = log_density(turned(turn)) - reference
+        return jnp.where(collapsed(turn), 0, jnp.where(jnp.isfinite(change), change, -jnp.inf))
+
+    here, across = jnp.eye(2)
+    kernel = ess.elliptical_proposal(relative, lambda *_: across, jnp.zeros(()))
+    (turn, change), _ = kernel(key, ess.EllipSliceState(here, jnp.where(valid, 0.0, -jnp.inf)))
+    stuck = collapsed(turn)
+    end = jnp.where(stuck, position, turned(turn))
+    return end, jnp.where(stuck, value, reference + change), Move(turn[0], stuck)
 
 
 class Run(NamedTuple):

@@ -1,0 +1,72 @@
+"""Branches and loops under which the members of a batch need not all wait for the slowest."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxsysid._tools import choose
+
+T = TypeVar("T")
+
+SHARE = 8  # one in so many members of a batch takes a step at a time
+FILLS_A_GPU = 1024  # members
+
+
+def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:
+    """`lax.cond`, except that under `vmap` it is skipped if no member of the batch needs it."""
+    result = jax.lax.cond(_anywhere(condition), compute, lambda: default)
+    return choose(condition, result, default)
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(condition: Bool[Array, ""]) -> Bool[Array, ""]:
+    return condition
+
+
+_anywhere.def_vmap(lambda size, batched, conditions: (_anywhere(conditions.any()), False))
+
+
+def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, except that under `vmap` a member that is done gives up its place.
+
+    The usual rule steps every member until the last is done. Here the unfinished ones queue for
+    a few places, so the work follows the mean number of steps and not the greatest.
+    """
+    leaves, tree = jax.tree.flatten(state)
+    (test, seen), (body, used) = _explicit(going, state), _explicit(step, state)
+
+    @jax.custom_batching.custom_vmap
+    def loop(leaves: list[Array], seen: list[Array], used: list[Array]) -> list[Array]:
+        return jax.lax.while_loop(lambda x: test(x, seen)[0], lambda x: body(x, used), leaves)
+
+    @loop.def_vmap
+    def batched(size: int, mapped: list, *arguments: list[Array]) -> tuple[list[Array], list[bool]]:
+        leaves, seen, used = arguments
+        seen_axes, used_axes = ([0 if m else None for m in part] for part in mapped[1:])
+        least = 1 if jax.default_backend() == "cpu" else FILLS_A_GPU
+        places = min(max(size // SHARE, least), size)
+
+        def waiting(leaves: list[Array]) -> Bool[Array, " size"]:
+            return jax.vmap(test, (0, seen_axes))(leaves, seen)[0]
+
+        def serve(leaves: list[Array]) -> list[Array]:
+            (rows,) = jnp.nonzero(waiting(leaves), size=places, fill_value=size)
+            read = jnp.where(rows < size, rows, rows[0])
+            own = [x[read] if m else x for x, m in zip(used, mapped[2], strict=True)]
+            stepped = jax.vmap(body, (0, used_axes))([x[read] for x in leaves], own)
+            return [x.at[rows].set(new, mode="drop") for x, new in zip(leaves, stepped, strict=True)]
+
+        pairs = zip(leaves, mapped[0], strict=True)
+        leaves = [x if m else jnp.broadcast_to(x, (size, *x.shape)) for x, m in pairs]
+        return jax.lax.while_loop(lambda x: waiting(x).any(), serve, leaves), [True] * len(leaves)
+
+    return jax.tree.unflatten(tree, loop(leaves, seen, used))
+
+
+def _explicit(function: Callable[[Any], Any], state: Any) -> tuple[Callable[..., list], list]:
+    """A function of leaves, and of the arrays that it closed over, which are returned beside it."""
+    closed = jax.make_jaxpr(function)(state)
+    return lambda leaves, used: jax.core.eval_jaxpr(closed.jaxpr, used, *leaves), list(closed.consts)
