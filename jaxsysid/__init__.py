@@ -2,7 +2,8 @@
 
 from jaxsysid import criteria, systems
 from jaxsysid.band import Band
-from jaxsysid.batch import Estimates, fit_many
+from jaxsysid.batch.many import fit_many
+from jaxsysid.batch.results import Estimates
 from jaxsysid.data import Data
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import fit

@@ -57,7 +57,9 @@ def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], s
             read = jnp.where(rows < size, rows, rows[0])
             own = [x[read] if m else x for x, m in zip(used, mapped[2], strict=True)]
             stepped = jax.vmap(body, (0, used_axes))([x[read] for x in leaves], own)
-            return [x.at[rows].set(new, mode="drop") for x, new in zip(leaves, stepped, strict=True)]
+            return [
+                x.at[rows].set(new, mode="drop") for x, new in zip(leaves, stepped, strict=True)
+            ]
 
         pairs = zip(leaves, mapped[0], strict=True)
         leaves = [x if m else jnp.broadcast_to(x, (size, *x.shape)) for x, m in pairs]
@@ -69,4 +71,6 @@ def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], s
 def _explicit(function: Callable[[Any], Any], state: Any) -> tuple[Callable[..., list], list]:
     """A function of leaves, and of the arrays that it closed over, which are returned beside it."""
     closed = jax.make_jaxpr(function)(state)
-    return lambda leaves, used: jax.core.eval_jaxpr(closed.jaxpr, used, *leaves), list(closed.consts)
+    return lambda leaves, used: jax.core.eval_jaxpr(closed.jaxpr, used, *leaves), list(
+        closed.consts
+    )

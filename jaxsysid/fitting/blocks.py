@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record
@@ -42,8 +43,22 @@ def is_open(model: Cascade) -> bool:
     return bool(model.open_blocks)
 
 
+def sized(model: Cascade, experiments: Experiments) -> Cascade:
+    """With the first size to try in place of each open one."""
+    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments)
+    return model.with_blocks(
+        b if b.size else b.resized(b.first_size(samples)) for b in model.blocks
+    )
+
+
 def entries(model: Cascade, experiments: Experiments, method: Method) -> int:
-    return sizes.entries(model, experiments) + 8 * model.size**2
+    """Roughly how many numbers a fit works on."""
+    jacobian = sizes.entries(model, experiments)
+    return jacobian + 8 * model.size**2 + method.entries(model.size, jacobian // model.size)
+
+
+def ignores_padding(model: Cascade, method: Method) -> bool:
+    return True
 
 
 def troubled(estimates: BlockEstimate) -> bool:
@@ -65,7 +80,7 @@ def attempt(
                 f"Under jit or vmap every size must be given, but {model} leaves one open. "
                 "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."
             )
-        model = sizes.with_first_sizes(model, experiments)
+        model = sized(model, experiments)
     record.check_size(sizes.entries(model, experiments), model)
     mode, cut_off = None, False
     if open_blocks:

@@ -55,6 +55,16 @@ def is_open(model: GreyBox) -> bool:
     return False
 
 
+def sized(model: GreyBox, experiments: Experiments) -> GreyBox:
+    return model
+
+
+def ignores_padding(model: GreyBox, method: IterativeLearning) -> bool:
+    """Whether missing samples after a record's end leave the fit as it was."""
+    drifts = any(isinstance(p, parameters.Varying) for p in parameters.listed(model.params))
+    return method.tuned and not drifts and getattr(model, "hold", None) != "band-limited"
+
+
 def entries(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> int:
     rows = size(model) + 1 + (0 if method.tuned else method.iterations)
     return rows * len(experiments) * max(e.y.size for e in experiments)

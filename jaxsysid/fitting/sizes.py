@@ -36,13 +36,6 @@ def fewest_samples(model: Cascade) -> int:
     return max(16, model.size // 4)
 
 
-def with_first_sizes(model: Cascade, experiments: Experiments) -> Cascade:
-    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments)
-    return model.with_blocks(
-        b if b.size else b.resized(b.first_size(samples)) for b in model.blocks
-    )
-
-
 class _Attempt(NamedTuple):
     mode: Mode
     misfits: list[Misfit]
@@ -59,10 +52,13 @@ def grow(
     def attempt(model: Cascade) -> _Attempt:
         progress(f"Searching for the best {model}")
         mode = search(model, experiments)
-        return _Attempt(mode, [Misfit(*m) for m in jax.device_get(_misfits(mode, experiments))])
+        misfits = [Misfit(*m) for m in jax.device_get(_misfits(mode, experiments))]
+        return _Attempt(
+            mode, [misfit.until_last(np.asarray(mode.weight) > 0) for misfit in misfits]
+        )
 
     def has_room(model: Cascade) -> bool:
-        longest = max(len(e.u) for e in experiments)
+        longest = max(len(np.trim_zeros(np.isfinite(e.y), "b")) for e in experiments)
         return model.memory < longest and entries(model, experiments) <= MOST_ENTRIES
 
     best, cramped = attempt(model), False

@@ -9,9 +9,8 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxsysid._tools import blank, replace, rms
 from jaxsysid.methods import robust, sandwich
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.map import DRAWS
 from jaxsysid.methods.marquardt import Descent
-from jaxsysid.methods.method import Result
+from jaxsysid.methods.method import DRAWS, Result
 from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.robust import Channels
 from jaxsysid.methods.task import Pull, Rows, Task, Vector

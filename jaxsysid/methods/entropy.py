@@ -56,7 +56,9 @@ class Entropy(Criterion):
         mismatch = jnp.clip(
             jnp.maximum(jnp.maximum(_following(v, known), raised - 1), crowding), 0, 1
         )
-        lasting = jnp.minimum(jnp.abs(errors), jnp.abs(jnp.roll(errors, 1, axis=1))) / scale
+        lasting = (
+            jnp.minimum(jnp.abs(errors), jnp.abs(jnp.pad(errors, ((0, 0), (1, 0)))[:, :-1])) / scale
+        )
         width = 5 * jnp.maximum(robust.quantile(lasting, known, 0.95), KNEE)
         kept = known & ((jnp.abs(v) < mismatch * width) | ~_apart(v, known))
         level = mean(v, weight * kept)

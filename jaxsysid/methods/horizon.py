@@ -86,7 +86,7 @@ def search(task: Task, criterion: Criterion, tolerance: ArrayLike, steps: ArrayL
 
 def _white(task: Task, fit: Descent) -> Bool[Array, ""]:
     errors = fit.criterion.standardise(task.errors(fit.predicted, task.observed))
-    score = robust.correlation_score(jnp.clip(errors, -3, 3))
+    score = robust.correlation_score(jnp.clip(errors, -3, 3), task.observed)
     return (score < CORRELATED) & (task.observed.sum() >= SHORT)
 
 

@@ -10,14 +10,12 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxsysid._tools import precise, replace
 from jaxsysid.data import Data, as_experiments
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.method import Method, Result
+from jaxsysid.methods.method import DRAWS, Method, Result
 from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step
 from jaxsysid.methods.mstep import DECAYS
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
-
-DRAWS = 256
 
 
 class State(NamedTuple):

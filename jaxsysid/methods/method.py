@@ -10,6 +10,8 @@ from jaxsysid.methods.mode import Mode
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
+DRAWS = 256  # that stand for a Gaussian approximation
+
 
 class Result(NamedTuple):
     model: Cascade
@@ -35,6 +37,10 @@ class Method(eqx.Module):
     def from_mode(self) -> bool:
         """Whether it starts from the mode, which `fit` may have found while choosing sizes."""
         return self.tuned
+
+    def entries(self, size: int, samples: int) -> int:
+        """How many numbers it holds for its draws."""
+        return DRAWS * size
 
     @abc.abstractmethod
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:

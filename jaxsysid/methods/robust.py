@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsysid._tools import Scalar, rms
 
@@ -68,11 +68,21 @@ def positive(size: Array) -> Array:
     return jnp.where(size > 0, size, 1)
 
 
-def correlation_score(errors: Channels) -> Scalar:
+def extent(known: Known) -> Int[Array, ""]:
+    """The length of the record, up to its last known sample."""
+    return jnp.max(known * jnp.arange(1, known.shape[1] + 1))
+
+
+def correlation_score(errors: Channels, known: Known) -> Scalar:
     """How clearly errors depend on their neighbours, near or far, in standard deviations."""
-    pairs = [(errors[:, 2:], errors[:, :-2])]
-    while errors.shape[1] >= 16 or len(pairs) == 1:
-        pairs.append((errors[:, 1:], errors[:, :-1]))
-        errors = errors[:, : errors.shape[1] // 6 * 6].reshape(len(errors), -1, 6).sum(axis=-1)
-    scores = [total(a * b) ** 2 / positive(total((a * b) ** 2)) for a, b in pairs]
-    return jnp.sqrt(jnp.stack(scores).max())
+
+    def squared(a: Channels, b: Channels) -> Scalar:
+        return jnp.max(total(a * b) ** 2 / positive(total((a * b) ** 2)))
+
+    score = jnp.maximum(*(squared(errors[:, k:], errors[:, :-k]) for k in (1, 2)))
+    length = extent(known)
+    while errors.shape[1] >= 6 * 16:
+        errors = jnp.pad(errors, ((0, 0), (0, -errors.shape[1] % 6)))
+        errors, length = errors.reshape(len(errors), -1, 6).sum(axis=-1), -(-length // 6)
+        score = jnp.maximum(score, (length > 16) * squared(errors[:, 1:], errors[:, :-1]))
+    return jnp.sqrt(score)

@@ -109,6 +109,10 @@ class SAEM(Method):
         """One iteration: sample, update the statistics, and maximise."""
         return self._learn(state, self._sample(key, state, learning=True))
 
+    def entries(self, size: int, samples: int) -> int:
+        steps = self.burn_in[0] + self.samples
+        return self.chains * (self.draws * size + steps * (samples + 3 * size))
+
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         # Learning and the final draws share one loop, so that the sampler is compiled once.
         def phase(state: State, learning: Bool[Array, ""]) -> tuple[State, None]:

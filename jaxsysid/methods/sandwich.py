@@ -12,7 +12,15 @@ from jaxsysid._control import when
 from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
-from jaxsysid.methods.robust import Channels, Known, correlation_score, mean, positive, total
+from jaxsysid.methods.robust import (
+    Channels,
+    Known,
+    correlation_score,
+    extent,
+    mean,
+    positive,
+    total,
+)
 from jaxsysid.methods.task import Rows, Task, Vector
 
 Matrix = Float[Array, "size size"]
@@ -74,7 +82,7 @@ def spread(task: Task, fit: Descent) -> Spread:
     sources, scores = _independent(pulls[0], scores)
     white = gram(scores.reshape(len(scores), -1))
     # A short record cannot show a correlation as clearly.
-    correlated = correlation_score(sources) > jnp.clip(samples.max() / 100, 2, 3.5)
+    correlated = correlation_score(sources, known) > jnp.clip(samples.max() / 100, 2, 3.5)
     meat = when(correlated, lambda: _correlated(scores, sources, known, bent), white)
     root = jnp.linalg.solve(curvature, cholesky(meat + own + epsilon() ** 2 * identity))
     inflation = jnp.trace(meat) / positive(jnp.trace(white))
@@ -116,9 +124,9 @@ def _independent(errors: Channels, rows: Rows) -> tuple[Channels, Rows]:
 
 def _probed(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[Channels, Channels]:
     """The criterion's slope and curvature in each error, from a small push of random signs."""
-    push = (
-        0.003 * weight * np.random.default_rng(0).choice(np.array([-1, 1], np.int8), errors.shape)
-    )
+    # Signs go to the known samples in turn, so that missing ones change nothing.
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), errors.shape[::-1]).T
+    push = 0.003 * weight * jnp.take_along_axis(signs, jnp.cumsum(weight > 0, axis=1) - 1, axis=1)
     slope = jax.grad(lambda v: criterion.terms(v, weight).sum())
     behind, ahead = jax.lax.map(slope, jnp.stack([errors - push, errors + push]))
     return (ahead + behind) / 2, (ahead - behind) * push / (2 * 0.003**2)
@@ -153,8 +161,8 @@ def _correlated(rows: Rows, errors: Channels, known: Array, fitted: Rows) -> Mat
     The spectrum is smoothed by a window as long as the errors' memory. It is raised where the
     orthonormal rows `fitted` have taken a part of the errors away.
     """
-    samples = errors.shape[1]
-    size = 2 * scipy.fft.next_fast_len(samples, real=True)
+    half, samples = errors.shape[1] // 2 + 2, extent(known)
+    size = 2 * scipy.fft.next_fast_len(errors.shape[1], real=True)
     lag = jnp.minimum(jnp.arange(size), size - jnp.arange(size))
 
     def products(x: Array) -> Array:
@@ -164,9 +172,10 @@ def _correlated(rows: Rows, errors: Channels, known: Array, fitted: Rows) -> Mat
     count = positive(pairs[:, :1])
     correlation = raw / positive(raw[:, :1])
     # Keep lags for as long as they stand out from the scatter, which they themselves raise.
-    squares = correlation[:, 1 : samples // 2 + 2] ** 2 * count
-    scatter = (1 + 2 * jnp.cumsum(squares, axis=1) / count) * pairs[:, 1 : samples // 2 + 2] / count
-    memory = jnp.argmax(jnp.cumsum(squares - 2 * scatter, axis=1), axis=1, keepdims=True) + 1
+    squares = correlation[:, 1:half] ** 2 * count
+    scatter = (1 + 2 * jnp.cumsum(squares, axis=1) / count) * pairs[:, 1:half] / count
+    merits = jnp.where(lag[1:half] <= samples // 2 + 1, squares - 2 * scatter, 0)
+    memory = jnp.argmax(jnp.cumsum(merits, axis=1), axis=1, keepdims=True) + 1
     length = jnp.minimum(WIDTH * memory, samples)
     x = jnp.minimum(lag / length, 1)
     window = jnp.where(x < 0.5, 1 - 6 * x**2 * (1 - x), 2 * (1 - x) ** 3)  # Parzen's

@@ -43,6 +43,11 @@ class Misfit(NamedTuple):
     pull: np.ndarray  # the log likelihood's gradient with respect to the block's output
     information: np.ndarray  # what the data alone say about the coefficients, as a precision
 
+    def until_last(self, observed: np.ndarray) -> "Misfit":
+        """Without the missing samples at the record's end."""
+        end = -np.argmax(observed[::-1]) or None
+        return Misfit(self.input[:end], self.residual[:end], self.pull[:end], self.information)
+
 
 class System(eqx.Module):
     """A map from an input record to an output record."""

@@ -58,8 +58,9 @@ class FIR(Block):
         return jax.vmap(window)(jnp.arange(self.size)[::-1])
 
     def placed(self, u: Signal, mask: Mask, centred: bool) -> Self:
-        # Unobserved samples count too: they drive later outputs.
-        units = Units.of(u, jnp.ones_like(mask), centred)
+        # An input counts if any output that it drives is observed.
+        seen = jnp.cumsum(jnp.pad(mask, (1, self.memory)))
+        units = Units.of(u, seen[self.memory + 1 :] > seen[: len(u)], centred)
         spread = jnp.ones(()) if centred else units.spread
         return replace(self, input_units=units, output_units=Units(jnp.zeros(()), spread))
 

@@ -1,0 +1,89 @@
+"""Fitting one chunk of a batch."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
+
+from jaxsysid._tools import blank, stack, take
+from jaxsysid.batch.groups import Group, Indices
+from jaxsysid.batch.hardware import Layout
+from jaxsysid.data import Experiments
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.fit import Model, family, fit_or_flag
+from jaxsysid.methods.method import Method
+
+SPLIT, WHOLE = PartitionSpec(None, "members"), PartitionSpec()
+
+
+class Settings(NamedTuple):
+    model: Model
+    method: Method
+    key: Array  # its raw data, which unlike a key can stay on the host
+
+    def fit(self, experiments: Experiments, index: Int[Array, ""] | int) -> Estimate:
+        key = jax.random.fold_in(jax.random.wrap_key_data(self.key), index)
+        return fit_or_flag(self.model, experiments, self.method, key)
+
+
+class Chunk(NamedTuple):
+    group: Group  # with the indices of these members alone
+    estimates: Estimate  # stacked, on the host, and without their data
+
+
+def fit_chunk(
+    settings: Settings,
+    members: list[Experiments],
+    group: Group,
+    mesh: Mesh,
+    layout: Layout,
+    indices: Indices,
+) -> Chunk:
+    group = group._replace(indices=indices)
+    if family(settings.model).is_open(settings.model):
+        (index,) = indices
+        estimate = settings.fit(group.padded(members[index]), index)
+        return Chunk(group, jax.tree.map(lambda leaf: np.array(leaf)[None], estimate))
+
+    shape = layout.turns, layout.width * mesh.size
+
+    def spread(rows: np.ndarray) -> Array:
+        """Repeats fill the spare places, so that every chunk has the same shape."""
+        if len(rows) < shape[0] * shape[1]:
+            rows = rows[np.arange(shape[0] * shape[1]) % len(rows)]
+        rows = rows.reshape(shape + rows.shape[1:])
+        return jax.make_array_from_callback(
+            rows.shape, NamedSharding(mesh, SPLIT), rows.__getitem__
+        )
+
+    def trimmed(leaf: np.ndarray) -> np.ndarray:
+        rows = leaf.reshape(shape[0] * shape[1], *leaf.shape[2:])
+        return rows if len(rows) == len(indices) else rows[: len(indices)].copy()
+
+    work = jax.tree.map(spread, (group.stacked([members[i] for i in indices]), indices))
+    estimates = _fit_stack(settings, work, -(-len(indices) // shape[1]), mesh)
+    return Chunk(group, jax.tree.map(trimmed, jax.device_get(estimates)))
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def _fit_stack(settings: Settings, work: tuple, turns: int, mesh: Mesh) -> Estimate:
+    """`work` holds the experiments and the indices, with the axes of turns and members first."""
+
+    @jax.shard_map(mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=SPLIT, check_vma=False)
+    def on_each_device(settings: Settings, work: tuple, turns: Array) -> Estimate:
+        def fitted(turn: Array) -> Estimate:
+            if work[1].shape[1] == 1:  # `vmap` would turn its branches into selections
+                return stack([settings.fit(*take(work, (turn, 0)))])
+            return jax.vmap(settings.fit)(*take(work, turn))
+
+        every = jax.numpy.arange(len(work[1]))
+        nothing = blank(fitted, every[0])
+        return jax.lax.map(lambda t: jax.lax.cond(t < turns, fitted, lambda _: nothing, t), every)
+
+    estimates = on_each_device(settings, work, turns)
+    if mesh.is_multi_process:  # each process needs every result
+        return jax.lax.with_sharding_constraint(estimates, NamedSharding(mesh, WHOLE))
+    return estimates

@@ -1,0 +1,92 @@
+"""Finished chunks on disk, so that a run that was killed can resume."""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from jaxsysid.batch.chunk import Chunk, Settings
+from jaxsysid.batch.groups import Group
+from jaxsysid.data import Experiments
+from jaxsysid.fit import family
+
+LABEL = "jaxsysid-run.json"
+
+
+def digest(tree: Any) -> str:
+    """Of the values and shapes of a pytree's arrays."""
+    total = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree, is_leaf=lambda node: node is None):
+        array = np.asarray(() if leaf is None else leaf)
+        total.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
+    return total.hexdigest()
+
+
+class Shelf:
+    """The files of one group, under one model and method.
+
+    They are named by the text of its traced program, which covers the user's own functions.
+    """
+
+    def __init__(self, folder: Path, settings: Settings, group: Group, member: Experiments) -> None:
+        model = family(settings.model).sized(settings.model, member)
+        traced = jax.jit(Settings.fit).lower(
+            settings._replace(model=model), group.padded(member), 0
+        )
+        self.program = hashlib.sha256(traced.as_text().encode()).hexdigest()
+        self._stem, self._group = folder / digest((self.program, group.indices))[:24], group
+        self._structure = jax.tree.structure(traced.out_info)
+
+    def finished(self) -> list[Chunk]:
+        chunks = []
+        for path in sorted(self._stem.parent.glob(f"{self._stem.name}-*.npz")):
+            try:
+                with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
+                    indices, *leaves = (file[name] for name in file.files)
+            except zipfile.BadZipFile:
+                continue  # its members are fitted again
+            estimates = jax.tree.unflatten(self._structure, leaves)
+            chunks.append(Chunk(self._group._replace(indices=indices), estimates))
+        return chunks
+
+    def keep(self, chunk: Chunk) -> None:
+        arrays = chunk.group.indices, *jax.tree.leaves(chunk.estimates)
+        path = Path(f"{self._stem}-{chunk.group.indices[0]}.npz")
+        _write(path, lambda stream: np.savez(stream, *arrays))
+
+
+def claim(folder: Path, members: list[Experiments], settings: Settings, program: str) -> None:
+    """Label a new folder as this run's, or refuse one that is not."""
+    label = {
+        "data": digest(([len(member) for member in members], members)),
+        "starting values, settings or key": digest(settings),
+        "model, method, precision, kind of device or version of a library": program,
+    }
+    if (folder / LABEL).exists():
+        found = json.loads((folder / LABEL).read_text(encoding="utf-8"))
+        if other := [name for name in label if found.get(name) != label[name]]:
+            raise ValueError(f"{folder} holds a run with other {other[0]}. Use another folder.")
+    elif folder.exists() and any(
+        not path.name.startswith((".", LABEL)) for path in folder.iterdir()
+    ):
+        raise ValueError(f"{folder} holds other files, and no run. Use a new or empty folder.")
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(folder / LABEL, lambda stream: stream.write(json.dumps(label, indent=1).encode()))
+
+
+def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
+    """All or nothing, and by the first process alone."""
+    if jax.process_index() == 0:
+        partial = path.with_name(f".{path.name}.{os.getpid()}")
+        with partial.open("wb") as stream:
+            fill(stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
