@@ -1,6 +1,6 @@
 """Learn dynamical systems from measured data, with honest uncertainty, in JAX."""
 
-from jaxsysid import criteria, systems
+from jaxsysid import criteria, interop, systems
 from jaxsysid.band import Band
 from jaxsysid.batch.many import fit_many
 from jaxsysid.batch.results import Estimates
@@ -11,14 +11,18 @@ from jaxsysid.io.read import read
 from jaxsysid.methods.density import information_potential, renyi_entropy
 from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.map import MAP
+from jaxsysid.methods.posterior import Posterior
 from jaxsysid.methods.saem import MCEM, SAEM
 from jaxsysid.models import kernels, noise
 from jaxsysid.models.cascade import Cascade, Wiener
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.grey import StateSpace
+from jaxsysid.models.network import Network
 from jaxsysid.models.ode import ODE
-from jaxsysid.models.parameters import Bounded, Curve, Diagonal, Fixed, Positive, Symmetric, Varying
+from jaxsysid.models.parameters import Bounded, Fixed, LogNormal, Normal, Positive
 from jaxsysid.models.static import Basis, Legendre, PiecewiseLinear, Spline
+from jaxsysid.models.structured import Curve, Diagonal, Symmetric, Varying
+from jaxsysid.posterior import posterior
 from jaxsysid.scores import fit_score
 from jaxsysid.status import FitError, Status
 
@@ -41,8 +45,12 @@ __all__ = [
     "Fixed",
     "IterativeLearning",
     "Legendre",
+    "LogNormal",
+    "Network",
+    "Normal",
     "PiecewiseLinear",
     "Positive",
+    "Posterior",
     "Spline",
     "StateSpace",
     "Status",
@@ -54,8 +62,10 @@ __all__ = [
     "fit_many",
     "fit_score",
     "information_potential",
+    "interop",
     "kernels",
     "noise",
+    "posterior",
     "read",
     "renyi_entropy",
     "systems",

@@ -70,20 +70,40 @@ def epsilon() -> float:
     return float(jnp.finfo(jnp.result_type(float)).eps)
 
 
+def by_precision(single: float, double: float) -> float:
+    """The first number in float32, and the second in float64."""
+    return single if epsilon() > 1e-10 else double
+
+
 def padded_cholesky(matrix: Float[Array, "n n"], times: ArrayLike = 1) -> Float[Array, "n n"]:
     """The lower factor, with the usual size of rounding errors added to the diagonal."""
     padding = times * 4 * len(matrix) ** 0.5 * epsilon() * jnp.abs(matrix)
     return jax.lax.linalg.cholesky(matrix + padding * jnp.eye(len(matrix)), symmetrize_input=False)
 
 
+@jax.custom_jvp
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The same, padded further if need be: a stepped input makes rounding errors add up."""
-    _, root = jax.lax.while_loop(
-        lambda state: jnp.isnan(state[1][-1, -1]) & (state[0] < 1e8),
-        lambda state: (state[0] * 20, padded_cholesky(matrix, state[0])),
-        (jnp.ones(()), jnp.full_like(matrix, jnp.nan)),
+    return _least_padded(matrix)[1]
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    times = _least_padded(jax.lax.stop_gradient(primals[0]))[0]
+    return jax.jvp(lambda matrix: padded_cholesky(matrix, times), primals, tangents)
+
+
+def _least_padded(matrix: Float[Array, "n n"]) -> tuple[Scalar, Float[Array, "n n"]]:
+    return jax.lax.while_loop(
+        lambda state: jnp.isnan(state[1][-1, -1]) & (state[0] < 5e6),
+        lambda state: (state[0] * 20, padded_cholesky(matrix, state[0] * 20)),
+        (jnp.full((), 1 / 20, float), jnp.full_like(matrix, jnp.nan)),
     )
-    return root
+
+
+def safe_sqrt(x: Array) -> Array:
+    """With a derivative of zero at zero, where a missing sample would otherwise give NaN."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
 def gram(rows: Float[Array, "n samples"]) -> Float[Array, "n n"]:
@@ -106,6 +126,6 @@ def rms(
     x = jnp.where(mask, x, 0)
     unit = jnp.mean(jnp.abs(x), axis=-1, keepdims=True)
     unit = jnp.where(unit > 0, unit, 1)
-    return unit[..., 0] * jnp.sqrt(
+    return unit[..., 0] * safe_sqrt(
         jnp.sum((x * (1 / unit)) ** 2, axis=-1) / jnp.maximum(mask.sum(-1), 1)
     )

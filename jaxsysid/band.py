@@ -21,6 +21,11 @@ class Band(NamedTuple):
         return cls(value, jnp.minimum(lower, value), jnp.maximum(upper, value))
 
     @classmethod
+    def sampled(cls, draws: Float[Array, "draws *shape"], level: ArrayLike) -> "Band":
+        """Around the mean. Averaging differences keeps float32's precision on a large offset."""
+        return cls.around(draws[0] + (draws - draws[0]).mean(axis=0), draws, level)
+
+    @classmethod
     def normal(cls, value: Array, std: Array, level: ArrayLike) -> "Band":
         margin = ndtri((1 + jnp.asarray(level)) / 2) * std
         return cls(value, value - margin, value + margin)

@@ -1,14 +1,16 @@
 """What every estimate has, whatever its model and method."""
 
 import abc
+import functools
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsysid._tools import Scalar, is_traced
+from jaxsysid._tools import Scalar, epsilon, import_late, is_traced
 from jaxsysid.band import Band
 from jaxsysid.data import Experiments
 from jaxsysid.status import FitError, Status
@@ -86,3 +88,15 @@ class Estimate(eqx.Module):
         from jaxsysid.summary.text import describe  # it sits above this module
 
         return repr(self) if is_traced(self) else describe(self)
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(chains,draws,size)->()")
+def least_effective(draws: Array) -> Scalar:
+    """How many independent draws some chains are worth, for their worst unknown."""
+    changes = draws - draws[0, 0]
+    spread = jnp.abs(changes).max(axis=(0, 1))
+    sampled = spread > 100 * epsilon() * jnp.abs(draws[0, 0])  # some are pinned or maximised
+    diagnostics = import_late("blackjax.diagnostics")
+    sizes = diagnostics.effective_sample_size(changes / jnp.where(sampled, spread, 1))
+    return jnp.min(sizes, where=sampled, initial=draws[..., 0].size * sampled.any())

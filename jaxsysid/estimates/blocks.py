@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, epsilon, import_late, precise
+from jaxsysid._tools import Scalar, precise
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import as_floats, as_past, as_signal, require_finite, with_past
-from jaxsysid.estimates.base import Estimate
+from jaxsysid.estimates.base import Estimate, least_effective
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.static import Static
@@ -43,7 +43,7 @@ class BlockEstimate(Estimate):
     @property
     def effective_sample_size(self) -> Scalar:
         """How many independent draws the chain is worth, for its worst coefficient."""
-        return _least_effective(self.draws)
+        return least_effective(self.draws)
 
     def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
         """The free-run output for `u`, or with `noise`, the band for new measurements of it.
@@ -113,10 +113,11 @@ class _Posterior(eqx.Module):
 
     def band(self, quantity: Callable[[Cascade], Array], level: float) -> Band:
         draws = self.each(quantity)
-        if not self.sampled:
-            return Band.around(quantity(self.model), draws, level)
-        # Averaging differences keeps float32's precision on a large offset.
-        return Band.around(draws[0] + (draws - draws[0]).mean(axis=0), draws, level)
+        return (
+            Band.sampled(draws, level)
+            if self.sampled
+            else Band.around(quantity(self.model), draws, level)
+        )
 
     def taps(self, index: int) -> tuple[Array, Float[Array, "draws lags"]]:
         value, draws = self.model.blocks[index].taps, self.each(lambda m: m.blocks[index].taps)  # type: ignore[attr-defined]
@@ -164,14 +165,3 @@ def _frequency_response(
 @precise
 def _nonlinearity(posterior: _Posterior, index: int, w: Array, level: float) -> Band:
     return posterior.band(lambda model: model.blocks[index].apply(w), level)
-
-
-@jax.jit
-@functools.partial(jnp.vectorize, signature="(chains,draws,size)->()")
-def _least_effective(draws: Array) -> Scalar:
-    changes = draws - draws[0, 0]
-    spread = jnp.abs(changes).max(axis=(0, 1))
-    sampled = spread > 100 * epsilon() * jnp.abs(draws[0, 0])  # some are pinned or maximised
-    diagnostics = import_late("blackjax.diagnostics")
-    sizes = diagnostics.effective_sample_size(changes / jnp.where(sampled, spread, 1))
-    return jnp.min(sizes, where=sampled, initial=draws[..., 0].size * sampled.any())

@@ -1,8 +1,7 @@
-"""A fitted grey-box model. Its bands come from linearising about the estimate."""
+"""A fitted grey-box model. Its bands come from draws, or from linearising about the estimate."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,15 +10,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxsysid._tools import Scalar, is_traced, precise, replace, rms, take
+from jaxsysid._tools import Scalar, is_traced, replace, take
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import Data, as_arrays, as_input, as_past, as_rows, require_finite, unnamed
-from jaxsysid.estimates.base import Estimate
-from jaxsysid.methods import opening, robust
+from jaxsysid.data import Data, as_arrays, as_input, as_past, require_finite, unnamed
+from jaxsysid.estimates import spread
+from jaxsysid.estimates.base import Estimate, least_effective
+from jaxsysid.estimates.spread import Fitted
 from jaxsysid.methods.learning import History
 from jaxsysid.methods.records import Unknowns
-from jaxsysid.methods.task import linearised
-from jaxsysid.models import parameters
 from jaxsysid.models.grey import GreyBox, State
 
 NOTEWORTHY = 1e-3  # errors of the step, relative to the output's spread
@@ -38,6 +36,29 @@ class GreyEstimate(Estimate):
     history: History | None  # under a learning law
     own: tuple[bool, ...] = eqx.field(static=True)  # the parameters that experiments do not share
     differences: bool = eqx.field(static=True)
+    chains: int = eqx.field(static=True)  # if any, `axes` are their draws, centred and scaled
+
+    @property
+    def sampled(self) -> bool:
+        return self.chains > 0
+
+    @property
+    def draws(self) -> PyTree[Float[Array, "chains draws ..."]]:
+        """Of each parameter, under its name. An initial state is the first experiment's."""
+        drawn = jax.vmap(jax.vmap(self.model.moved))(self._changes * self.scales[0])
+        return jax.vmap(jax.vmap(lambda model: model.values))(drawn)
+
+    @property
+    def effective_sample_size(self) -> Scalar:
+        """How many independent draws the chains are worth, for their worst unknown."""
+        return least_effective(self._changes)
+
+    @property
+    def _changes(self) -> Float[Array, "chains draws local"]:
+        self.raise_if_failed()
+        if not self.chains:
+            raise ValueError(f"{self.method} makes no draws. Give priors, and fit with SAEM().")
+        return spread.as_draws(self.axes[0]).reshape(self.chains, -1, self.axes.shape[-1])
 
     @property
     def warning(self) -> str | None:
@@ -84,7 +105,7 @@ class GreyEstimate(Estimate):
         else:
             require_finite(x0=(x0 := as_arrays(x0, "x0")))
             fitted = self._experiment(0, x0)
-        band = self._finite(_simulate, fitted, u, past, checked_level(level))
+        band = self._finite(spread.simulate, fitted, u, past, checked_level(level))
         return band.widened(*self.noise_interval(level)) if noise else band
 
     def states(self, data: Data, level: float = 0.95) -> PyTree[Band]:
@@ -99,11 +120,13 @@ class GreyEstimate(Estimate):
             fitted = self._experiment(matches[0] if matches else 0, data.x0)
         else:
             fitted = self._opened(data)
-        return self._finite(_states, fitted, *unnamed((data,)), checked_level(level))
+        return self._finite(spread.states, fitted, *unnamed((data,)), checked_level(level))
 
     def free_runs(self, level: float = 0.95) -> list[Band]:
         return [
-            self._finite(_simulate, self._experiment(i, e.x0), e.u, e.past, checked_level(level))
+            self._finite(
+                spread.simulate, self._experiment(i, e.x0), e.u, e.past, checked_level(level)
+            )
             for i, e in enumerate(self.data)
         ]
 
@@ -115,28 +138,28 @@ class GreyEstimate(Estimate):
         if not self.filtered:
             return self.free_runs()
         runs = enumerate(unnamed(self.data))
-        return [self._finite(_one_step, self._experiment(i, e.x0), e) for i, e in runs]
+        return [self._finite(spread.one_step, self._experiment(i, e.x0), e) for i, e in runs]
 
     def _parameters(self, level: float) -> tuple[PyTree[Band], PyTree[Array]]:
         self.raise_if_failed()
         stacked = self.unknowns, self.scales, self.axes, self.seen
-        return _parameters(*stacked, checked_level(level), self.own)
+        return spread.parameter_bands(*stacked, checked_level(level), self.own, self.sampled)
 
-    def _experiment(self, index: int, x0: State) -> "_Fitted":
+    def _experiment(self, index: int, x0: State) -> Fitted:
         self.raise_if_failed()
         unknowns, scales, axes = take((self.unknowns, self.scales, self.axes), index)
         x0 = jax.tree.map(jnp.asarray, x0 if index or x0 is not None else self.data[0].x0)
         model = replace(self.model, params=unknowns.params)
-        return _Fitted(model, unknowns, scales, axes, x0, None, self.differences)
+        return Fitted(model, unknowns, scales, axes, x0, None, self.differences, self.sampled)
 
-    def _opened(self, data: Data) -> "_Fitted":
+    def _opened(self, data: Data) -> Fitted:
         self._require_channels(data)
         fitted, states = self._experiment(0, None), len(ravel_pytree(self.model.initial())[0])
         if not is_traced(data) and (count := np.isfinite(data.y).sum()) <= states:
             raise ValueError(f"{count} measured outputs are too few to estimate {states} states.")
-        return self._finite(_opened, fitted, *unnamed((data, self.data[0])))
+        return self._finite(spread.opened, fitted, *unnamed((data, self.data[0])))
 
-    def _finite(self, function: Callable[..., Any], fitted: "_Fitted", *arguments: Any) -> Any:
+    def _finite(self, function: Callable[..., Any], fitted: Fitted, *arguments: Any) -> Any:
         """A new input may take the model to where its derivatives are not finite, or it is not."""
         for attempt in (fitted, replace(fitted, differences=True)):
             result = function(attempt, *arguments)
@@ -169,131 +192,6 @@ class GreyEstimate(Estimate):
             raise ValueError(
                 f"y has the shape {data.y.shape}, but the fitted one had {first.y.shape}."
             )
-
-
-class _Start(NamedTuple):
-    """The uncertainty of an initial state that was estimated after the fit."""
-
-    scales: Float[Array, " states"]
-    axes: Float[Array, "size states"]
-
-
-class _Fitted(eqx.Module):
-    """One experiment's part of an estimate. It has no data, whose shapes force compilations."""
-
-    model: GreyBox
-    unknowns: Unknowns
-    scales: Float[Array, " local"]
-    axes: Float[Array, "size local"]
-    x0: State
-    start: _Start | None
-    differences: bool = eqx.field(static=True)
-
-    def deviations(
-        self, quantity: Callable[[GreyBox, Unknowns, State], Array]
-    ) -> tuple[Array, Array]:
-        """A quantity, and its change along each axis of the uncertainty."""
-        scales, axes = self.scales, self.axes
-        if self.start is not None:
-            scales, axes = (
-                jnp.append(scales, self.start.scales),
-                jnp.hstack([axes, self.start.axes]),
-            )
-
-        def changed(change: Array) -> Array:
-            local, shift = jnp.split(scales * change, [len(self.scales)])
-            unknowns, x0 = parameters.moved(self.unknowns, local), self.x0
-            if self.start is not None:
-                flat, unravel = ravel_pytree(x0)
-                x0 = unravel(flat + shift)
-            return quantity(replace(self.model, params=unknowns.params), unknowns, x0)
-
-        value, rows = linearised(changed, jnp.zeros_like(scales), self.differences)
-        return value, jnp.tensordot(axes, rows, 1)
-
-
-def _length(rows: Float[Array, "size *shape"]) -> Float[Array, "*shape"]:
-    return rms(jnp.moveaxis(rows, 0, -1), jnp.ones(len(rows), bool)) * len(rows) ** 0.5
-
-
-@jax.jit
-@precise
-def _simulate(fitted: _Fitted, u: Array, past: Array | None, level: float) -> Band:
-    value, rows = fitted.deviations(lambda model, _, x0: model(u, x0, past))
-    return Band.normal(value, _length(rows), level)
-
-
-@jax.jit
-@precise
-def _one_step(fitted: _Fitted, data: Data) -> Band:
-    drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
-    value, rows = fitted.deviations(
-        lambda model, unknowns, x0: unknowns.predictor.run(model, drive, x0, y).outputs  # type: ignore[union-attr]
-    )
-    return Band.normal(value.reshape(data.y.shape), _length(rows).reshape(data.y.shape), 0.95)
-
-
-@jax.jit
-@precise
-def _states(fitted: _Fitted, data: Data, level: float) -> PyTree[Band]:
-    drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
-    flatten = jax.vmap(lambda x: ravel_pytree(x)[0])
-
-    def states(model: GreyBox, unknowns: Unknowns, x0: State) -> Array:
-        if unknowns.predictor is None:
-            return flatten(model.run(drive, x0)[0])
-        return flatten(unknowns.predictor.run(model, drive, x0, y).states)
-
-    value, rows = fitted.deviations(states)
-    std = _length(rows)
-    if (predictor := fitted.unknowns.predictor) is not None:
-        # The filter knows only the ratios of the noises. Its errors give their size.
-        run, known = predictor.run(fitted.model, drive, fitted.x0, y), ~jnp.isnan(y).reshape(1, -1)
-        errors = (y - run.outputs) / predictor.output_units.value / jnp.sqrt(run.expected)
-        errors = jnp.where(known, errors.reshape(1, -1), 0)
-        size = rms(errors, known & (jnp.abs(errors) < 30 * robust.scale(errors, known, 0.0)))
-        std = jnp.hypot(std, size * predictor.state_units.value * jnp.abs(run.variances) ** 0.5)
-    unravel = jax.vmap(ravel_pytree(fitted.model.initial())[1])
-    return jax.tree.map(functools.partial(Band.normal, level=level), unravel(value), unravel(std))
-
-
-@jax.jit
-@precise
-def _opened(fitted: _Fitted, data: Data, training: Data) -> _Fitted:
-    model = fitted.model
-    visited = model.run(model.drive(training.u, training.past), fitted.x0)[0]
-    task = opening.Opening(model, data, visited, fitted.x0, fitted.differences)
-    x0, response, own = opening.estimated(task)
-    # The state was fitted to suit the parameters, so it moves with them.
-    _, rows = replace(fitted, x0=x0).deviations(lambda model, _, x0: model.run(task.drive, x0)[1].T)
-    start = _Start(task.scales, jnp.vstack([response(rows), own]))
-    return replace(fitted, x0=x0, start=start, axes=jnp.pad(fitted.axes, ((0, len(own)), (0, 0))))
-
-
-@functools.partial(jax.jit, static_argnames="own")
-@precise
-def _parameters(
-    unknowns: Unknowns, scales: Array, axes: Array, seen: Array, level: float, own: tuple[bool, ...]
-) -> tuple[PyTree[Band], PyTree[Array]]:
-    def one(
-        unknowns: Unknowns, scales: Array, axes: Array, seen: Array
-    ) -> list[tuple[Band, Array]]:
-        def values(change: Array) -> list[Array]:
-            return [p.value for p in parameters.listed(parameters.moved(unknowns, change).params)]
-
-        fitted, push = jax.linearize(values, 0 * scales)
-        parts = parameters.listed(unknowns.params), fitted, jax.vmap(push)(axes * scales)
-        results = []
-        for parameter, value, rows, blind in zip(*parts, push(scales * ~seen), strict=True):
-            band = Band.normal(value, jnp.where(blind == 0, _length(rows), jnp.inf), level)
-            results.append((band.within(*parameter.limits), blind == 0))
-        return results
-
-    results = jax.vmap(one)(unknowns, scales, axes, seen)
-    results = [r if o and len(axes) > 1 else take(r, 0) for r, o in zip(results, own, strict=False)]
-    structure = jax.tree.structure(unknowns.params, is_leaf=parameters.is_parameter)
-    bands, determined = (jax.tree.unflatten(structure, part) for part in zip(*results, strict=True))
-    return bands, determined
 
 
 def _same(a: Data, b: Data) -> bool:

@@ -10,9 +10,14 @@ from jaxsysid._tools import is_traced, precise, replace
 from jaxsysid.data import Data, Experiments
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.fitting import outliers, sizes
+from jaxsysid.methods.blocks import Blocks
+from jaxsysid.methods.derivatives import refused
 from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.method import Method
 from jaxsysid.methods.mode import Mode
+from jaxsysid.methods.posterior import Posterior
+from jaxsysid.methods.problem import Linearisation, Problem
+from jaxsysid.methods.robust import Column
 from jaxsysid.methods.saem import SAEM
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
@@ -77,11 +82,13 @@ def attempt(
     if open_blocks := model.open_blocks:
         if is_traced((model, experiments, method, key, jnp.zeros(()))):
             raise ValueError(
-                f"Under jit or vmap every size must be given, but {model} leaves one open. "
+                f"Under jit, vmap or grad every size must be given, but {model} leaves one open. "
                 "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."
             )
         model = sized(model, experiments)
     record.check_size(sizes.entries(model, experiments), model)
+    if reason := method.no_gradient(model):
+        model, experiments, method = refused((model, experiments, method), reason)
     mode, cut_off = None, False
     if open_blocks:
         experiments = outliers.left_out(model, open_blocks, experiments, report)
@@ -122,3 +129,17 @@ def _estimate(
         sampled=method.SAMPLES,
         gaussian=not isinstance(method, IterativeLearning),
     )
+
+
+@jax.jit
+@precise
+def posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
+    record.check_size(sizes.entries(model, experiments), model)
+    if noise is not None:
+        model = replace(model, noise=replace(model.noise, std=noise[0, 0]))
+    problem, _ = Problem.of(model, record.Record(experiments, model.memory)).reweighted(model)
+    task = Blocks(
+        model, problem, Linearisation.flat(model, model.pins(problem.lead, problem.trusted))
+    )
+    found = Posterior.of(task, model.noise.std.reshape(1, 1), search=False, proper=True)
+    return found.unless(record.faults(experiments, sizes.fewest_samples(model)))

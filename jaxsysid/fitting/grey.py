@@ -6,17 +6,21 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid import record
-from jaxsysid._tools import Scalar, epsilon, is_traced, precise, replace, rms, take
+from jaxsysid._tools import Scalar, epsilon, is_traced, precise, replace, rms
 from jaxsysid.data import Data, Experiments, require_finite
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.methods import robust, sandwich
+from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.marquardt import Descent
 from jaxsysid.methods.method import Method
+from jaxsysid.methods.posterior import Posterior, Sampling
 from jaxsysid.methods.records import Records
+from jaxsysid.methods.saem import SAEM
 from jaxsysid.models import parameters
 from jaxsysid.models.grey import GreyBox
 from jaxsysid.models.ode import ODE
+from jaxsysid.models.structured import Varying
 from jaxsysid.status import Progress, Status, first_failure
 
 CPU_ENTRIES = 320_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
@@ -25,14 +29,28 @@ GROSS = 0.01
 
 
 def checked(model: GreyBox, method: Method | None) -> tuple[GreyBox, Method]:
+    if isinstance(method, SAEM) and method.tuned:
+        if missing := _without_priors(model):
+            raise ValueError(
+                f"To sample a {type(model).__name__}, give {', '.join(missing)} a prior, such as "
+                "Normal(mean, std) or LogNormal(median, std). IterativeLearning() needs none."
+            )
+        method = Sampling(method)
     if not isinstance(method, IterativeLearning | None):
         raise TypeError(
-            f"{type(model).__name__} is fitted by IterativeLearning, not by {method.name}."
+            f"{type(model).__name__} is fitted by IterativeLearning or SAEM, not by {method.name}."
         )
     method = method or IterativeLearning()
+    if not method.tuned and any(p.has_prior for p in parameters.listed(model.params)):
+        raise ValueError("A learning law takes no priors. Leave out the optimiser, or the priors.")
     if not (size(model) or method.process_noise):
         raise ValueError("The model has no free parameter to fit.")
     return model, method
+
+
+def _without_priors(model: GreyBox) -> list[str]:
+    named = parameters.named(model.params)
+    return [name for name, parameter in named if parameter.size and not parameter.has_prior]
 
 
 def size(model: GreyBox) -> int:
@@ -61,12 +79,13 @@ def sized(model: GreyBox, experiments: Experiments) -> GreyBox:
 
 def ignores_padding(model: GreyBox, method: IterativeLearning) -> bool:
     """Whether missing samples after a record's end leave the fit as it was."""
-    drifts = any(isinstance(p, parameters.Varying) for p in parameters.listed(model.params))
+    drifts = any(isinstance(p, Varying) for p in parameters.listed(model.params))
     return method.tuned and not drifts and getattr(model, "hold", None) != "band-limited"
 
 
 def entries(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> int:
     rows = size(model) + 1 + (0 if method.tuned else method.iterations)
+    rows += method.sampler.chains if isinstance(method, Sampling) else 0
     return rows * len(experiments) * max(e.y.size for e in experiments)
 
 
@@ -79,7 +98,9 @@ def attempt(
 ) -> GreyEstimate:
     record.check_size(entries(model, experiments, method), model)
     report(f"Running {method.name} on {model}")
-    return _estimate(model, experiments, method)
+    if method.SAMPLES:
+        model, experiments, method = refused((model, experiments, method), SAMPLER)
+    return _estimate(model, experiments, method, key)
 
 
 def troubled(estimates: GreyEstimate) -> np.ndarray:
@@ -109,11 +130,17 @@ def remedy(
 
 @jax.jit
 @precise
-def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> GreyEstimate:
+def _estimate(
+    model: GreyBox, experiments: Experiments, method: IterativeLearning, key: PRNGKeyArray
+) -> GreyEstimate:
     task = method.task(model, experiments)
     record.check_size(len(task.sized) * task.runs.y.size, model)
-    fit, history = (method.solve(task), None) if method.tuned else method.learn(task)
-    spread, unknowns = sandwich.spread(task, fit), task.estimates(fit.change)
+    history, stuck = None, jnp.array(False)
+    if isinstance(method, Sampling):
+        fit, change, spread, stuck = method.sample(key, task)
+    else:
+        fit, history = (method.solve(task), None) if method.tuned else method.learn(task)
+        change, spread = fit.change, sandwich.spread(task, fit)
     # A learning law stops wherever its iterations end, so what it had yet to go counts as error.
     axes = spread.axes if method.tuned else jnp.vstack([spread.axes, spread.shortfall / 1.5])
     step_error = _step_error(task, fit, spread.inflation)
@@ -123,17 +150,18 @@ def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearnin
         Status.GRADIENT_NOT_FINITE: fit.blocked | ~jnp.isfinite(spread.axes).all(),
         Status.LOST_IN_ROUNDING: task.model.finer(1) is None and _creeps(task, fit),
         Status.NOT_CONVERGED: fit.unfinished,
+        Status.STUCK_CHAIN: stuck,
     }
     status, slots = first_failure(failures), task.slots
     return GreyEstimate(
-        model=replace(task.model, params=take(unknowns, 0).params),
+        model=task.moved(change),
         status=status,
         weights=tuple(task.separate(sandwich.weights(task, fit))),
         freedom=spread.freedom,
         iterations=fit.steps,
         data=(),
         method=method.name,
-        unknowns=unknowns,
+        unknowns=task.estimates(change),
         scales=task.units[slots],
         axes=jnp.moveaxis(axes[:, slots], 1, 0),
         seen=spread.determined[slots],
@@ -142,7 +170,20 @@ def _estimate(model: GreyBox, experiments: Experiments, method: IterativeLearnin
         history=history,
         own=task.own,
         differences=method.differences,
+        chains=method.sampler.chains if isinstance(method, Sampling) else 0,
     )
+
+
+@jax.jit
+@precise
+def posterior(model: GreyBox, experiments: Experiments, noise: robust.Column | None) -> Posterior:
+    task = Records(model, experiments)
+    record.check_size(len(task.sized) * task.runs.y.size, model)
+    found = Posterior.of(task, noise, search=True, proper=not _without_priors(model))
+    coarse = {
+        Status.STEP_TOO_COARSE: found.ok & (_step_error(task, found.fit, jnp.ones(())) > GROSS)
+    }
+    return found.unless(record.faults(experiments, size(model) + 4, steady=True) | coarse)
 
 
 def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:

@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxsysid._tools import precise, replace
 from jaxsysid.data import Experiments
+from jaxsysid.methods.derivatives import solved
 from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.block import Misfit
@@ -24,7 +25,7 @@ NEAR_EXACT = 3e-3  # a noise level, relative to the output's spread, that needs 
 @jax.jit
 @precise
 def search(model: Cascade, experiments: Experiments) -> Mode:
-    return find_mode(model, Record(experiments, model.memory))
+    return solved(find_mode, model, Record(experiments, model.memory))
 
 
 def entries(model: Cascade, experiments: Experiments) -> int:

@@ -11,7 +11,8 @@ from jaxsysid.methods import robust, sandwich
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.marquardt import Descent
 from jaxsysid.methods.method import DRAWS, Result
-from jaxsysid.methods.mode import Mode, find_mode
+from jaxsysid.methods.mode import find_mode
+from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.methods.robust import Channels
 from jaxsysid.methods.task import Pull, Rows, Task, Vector
 from jaxsysid.models.block import Signal
@@ -26,15 +27,15 @@ class Blocks(Task):
 
     model: Cascade
     lead: Lead
+    weight: Signal  # multiplies each output and its prediction
     laplace: Laplace
 
-    def __init__(self, mode: Mode, record: Record) -> None:
-        # The samples that an unknown past disturbs would blur the density of the others.
-        settled = mode.weight > mode.weight.max() / 2
-        self.measure([jnp.where(settled, record.y, jnp.nan)[None]], False)
-        self.model, self.lead = mode.model, mode.model.blocks[0].design(record.u)
-        self.laplace = Laplace.of(mode.model, mode.line._replace(origin=mode.model.coefficients))
-        self.sized = jnp.ones(mode.model.size)
+    def __init__(self, model: Cascade, problem: Problem, line: Linearisation) -> None:
+        self.model, self.lead, self.weight = model, problem.lead, problem.weight
+        y = jnp.where(self.weight > 0, self.weight * problem.record.y, jnp.nan)
+        self.measure([y[None]], False)
+        self.laplace = Laplace.of(model, line._replace(origin=model.coefficients))
+        self.sized = jnp.ones(model.size)
         self.pull = Pull(-self.laplace.allowed(self.laplace.whitened), self.sized)
         self.limited = self.sized < 0
 
@@ -42,15 +43,20 @@ class Blocks(Task):
     def unknowns(self) -> Array:
         return self.laplace.freedom.sum()
 
+    @property
+    def log_weight(self) -> Array:
+        return jnp.log(robust.positive(self.weight)).sum()
+
     def moved(self, change: Vector) -> Cascade:
         return self.model.with_coefficients(self.model.coefficients + self.laplace.shift(change))
 
     def predict(self, change: Vector) -> Channels:
-        return self.moved(change).outputs(self.lead)[-1][None]
+        return self.weight * self.moved(change).outputs(self.lead)[-1][None]
 
     def linearise(self, change: Vector) -> tuple[Channels, Rows]:
         shifts = self.laplace.shift(jnp.eye(len(change)))
-        return self.predict(change), (shifts @ self.moved(change).jacobian(self.lead))[:, None]
+        rows = self.weight * (shifts @ self.moved(change).jacobian(self.lead))
+        return self.predict(change), rows[:, None]
 
 
 def run(
@@ -66,7 +72,12 @@ def run(
         _: int, state: tuple[Cascade, Signal, Result | None]
     ) -> tuple[Cascade, Signal, Result]:
         model, outputs, _last = state
-        task = Blocks(find_mode(model, replace(record, y=outputs)), record)
+        mode = find_mode(model, replace(record, y=outputs))
+        # The samples that an unknown past disturbs would blur the density of the others.
+        settled = (mode.weight > mode.weight.max() / 2).astype(float)
+        task = Blocks(
+            mode.model, replace(Problem.of(mode.model, record), weight=settled), mode.line
+        )
         fit = solve(task)
         spread, model = sandwich.spread(task, fit), task.moved(fit.change)
         errors = task.errors(fit.predicted, task.observed)

@@ -50,6 +50,7 @@ class Entropy(Criterion):
         errors, floor = mixing @ errors, jnp.diag(mixing)[:, None] * context.floor
         median = robust.quantile(errors, known, 0.5)
         scale, raised = context._replace(floor=floor).scales(errors - median, known)
+        median = robust.smoothed(errors, known, 0.5, median, scale / 3)
         v = jnp.where(known, errors - median, 0) / scale
         # There is no density to learn if errors follow each other, swell, or are few.
         crowding = (12 - known.sum() / jnp.maximum(context.unknowns, 1)) / 8

@@ -96,4 +96,7 @@ def _beats(task: Task, fit: Descent, best: Descent) -> Bool[Array, ""]:
         best.criterion.terms(best.criterion.standardise(task.errors(f.predicted, weight)), weight)
         for f in (fit, best)
     )
-    return (jnp.sum(theirs - ours) > 0) | ~jnp.isfinite(theirs).all()
+    rise = task.pull.precision @ (
+        (fit.change - task.pull.mean) ** 2 - (best.change - task.pull.mean) ** 2
+    )
+    return (jnp.sum(theirs - ours) > rise / 2) | ~jnp.isfinite(theirs).all()

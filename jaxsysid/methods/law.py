@@ -58,23 +58,21 @@ def step(
 
     Return the scores from before and after as well.
     """
-
-    def score(change: Vector, held: Criterion | None) -> tuple[Scalar, tuple[Channels, Criterion]]:
-        now = errors(change)
-        held = adapted(jax.lax.stop_gradient(now)) if held is None else held
-        return held.value(now, weight), (now, held)
-
-    (value, (before, held)), gradient = jax.value_and_grad(score, has_aux=True)(walk.change, None)
+    before, pull_back = jax.vjp(errors, walk.change)
+    held = adapted(before)
+    value, slope = jax.value_and_grad(held.value)(before, weight)
+    (gradient,) = pull_back(slope)
     update, memory = _optimiser(law, len(gradient)).update(
         gradient,
         walk.memory,
         walk.change,
         value=value,
         grad=gradient,
-        value_fn=lambda c: score(c, held)[0],
+        value_fn=lambda c: held.value(errors(c), weight),
     )
     trial = walk.change + walk.share * update
-    reached, (after, _) = score(trial, held)
+    after = errors(trial)
+    reached = held.value(after, weight)
     accepted = jnp.isfinite(reached) & ((reached <= value) | (not test))
     share = jnp.where(accepted, jnp.minimum(1.2 * walk.share, 1), walk.share / 2)
     memory = choose(jnp.isfinite(gradient).all(), memory, walk.memory)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
-from jaxsysid._tools import Scalar, precise, replace, take
+from jaxsysid._tools import Scalar, by_precision, precise
 from jaxsysid.data import Data, as_experiments, as_floats, as_rows
-from jaxsysid.methods import blocks, horizon, law, marquardt, tracking
-from jaxsysid.methods.criterion import Criterion, Huber
+from jaxsysid.methods import blocks, law, marquardt, rounds, tracking
+from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.entropy import Entropy
 from jaxsysid.methods.marquardt import Descent
 from jaxsysid.methods.method import Method, Result
@@ -45,7 +45,9 @@ class State(NamedTuple):
 class IterativeLearning(Method):
     """Minimise a criterion of the errors, by default their entropy. It is deterministic.
 
-    With no `optimiser`, the tuned solver goes on until under `tolerance` nats are left to gain.
+    With no `optimiser`, the tuned solver goes on until under `tolerance` nats are left to gain:
+    by default 1e-3 in float32, and 1e-6 in float64.
+
     Otherwise this is the paper's eq. 15, for so many `iterations`: `optimiser` is a rate, a matrix
     of rates, a function from the iteration to a rate, or an optax optimiser. With `test`, a step
     is kept only if the criterion falls.
@@ -57,7 +59,7 @@ class IterativeLearning(Method):
 
     criterion: Criterion
     law: law.Law
-    tolerance: Scalar
+    tolerance: Scalar | None
     iterations: int = eqx.field(static=True)
     test: bool = eqx.field(static=True)
     process_noise: bool = eqx.field(static=True)
@@ -72,7 +74,7 @@ class IterativeLearning(Method):
         *,
         process_noise: bool = False,
         iterations: int = 300,
-        tolerance: ArrayLike = 1e-3,
+        tolerance: ArrayLike | None = None,
         test: bool = True,
         differences: bool = False,
     ) -> None:
@@ -81,7 +83,7 @@ class IterativeLearning(Method):
         self.criterion, self.tuned = criterion or Entropy(), optimiser is None
         self.law = None if optimiser is None else law.as_law(optimiser)
         self.iterations = checked_size(iterations, "iterations", 1, 1_000_000)
-        self.tolerance = as_floats(tolerance, "tolerance")
+        self.tolerance = None if tolerance is None else as_floats(tolerance, "tolerance")
         self.test, self.process_noise, self.differences = test, process_noise, differences
 
     @property
@@ -136,18 +138,8 @@ class IterativeLearning(Method):
 
     def solve(self, task: Task, search: bool = True) -> Descent:
         """The tuned solver. With `search` it looks past local minima, by a growing horizon."""
-        simple = self.criterion.SIMPLE
-        pilot, enough = (self.criterion, self.tolerance) if simple else (Huber(), horizon.ROUGH)
-        if search:
-            fit = horizon.search(task, pilot, enough, self.iterations)
-        else:
-            start, weight = jnp.zeros_like(task.sized), task.observed.astype(float)
-            fit = marquardt.descend(task, pilot, start, weight, task.pull, enough, self.iterations)
-        return (
-            fit
-            if simple
-            else marquardt.refine(task, self.criterion, fit, self.tolerance, self.iterations)
-        )
+        tolerance = by_precision(1e-3, 1e-6) if self.tolerance is None else self.tolerance
+        return rounds.solve(task, self.criterion, tolerance, self.iterations, search)
 
     def learn(self, task: Records) -> tuple[Descent, History]:
         """All the iterations of the learning law."""
@@ -164,6 +156,9 @@ class IterativeLearning(Method):
         criterion = task.adapted(self.criterion, predicted, task.observed.astype(float))
         steps = jnp.int32(self.iterations)
         return Descent(change, predicted, criterion, jnp.zeros(()), steps, no, no), history
+
+    def no_gradient(self, model: Cascade) -> str | None:
+        return "A block model's fit under a criterion cannot be differentiated. Fit it with MAP()."
 
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         return blocks.run(key, model, record, lambda task: self.solve(task, search=False))
@@ -188,6 +183,6 @@ class IterativeLearning(Method):
 
 
 def _state(task: Records, walk: law.Walk, score: law.Score) -> State:
-    model = replace(task.model, params=take(task.estimates(walk.change / task.units), 0).params)
+    model = task.moved(walk.change / task.units)
     errors = jnp.concatenate(task.separate(jnp.where(task.observed, score.errors, jnp.nan)))
     return State(model, score.criterion, errors, walk, task)

@@ -14,6 +14,7 @@ from jaxsysid.methods.method import DRAWS, Method, Result
 from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step
 from jaxsysid.methods.mstep import DECAYS
 from jaxsysid.methods.problem import Problem
+from jaxsysid.methods.stationary import polished
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
@@ -26,7 +27,7 @@ class State(NamedTuple):
 class MAP(Method):
     """The mode, at the hyperparameters of greatest evidence. It is deterministic.
 
-    Its bands are those of the Laplace approximation.
+    Its bands are those of the Laplace approximation. All of it can be differentiated.
     """
 
     SAMPLES: ClassVar = False
@@ -51,9 +52,18 @@ class MAP(Method):
         """One Gauss-Newton step, which also moves the noise and the hyperparameters."""
         return state._replace(mode=gauss_newton_step(state.problem, state.mode))
 
+    def no_gradient(self, model: Cascade) -> str | None:
+        if not self.tuned:
+            return f"{self.name} picks its decay from a grid, so it has no derivative. Use MAP()."
+        if model.has_weights:
+            return "A network is not trained to a stationary point, so its fit has no derivative."
+        return None
+
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         if mode is None:
             mode = _hold_out(model.with_plain_priors(), record)
+        elif not self.no_gradient(model):
+            mode = polished(mode, record)
         laplace = Laplace.of(mode.model, mode.line)
         normals = jax.random.normal(key, (1, DRAWS, model.size))
         draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)

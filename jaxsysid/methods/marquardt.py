@@ -4,19 +4,20 @@ Least-squares solvers cannot take an entropy, which is no sum of squares, and ge
 cannot use the Gauss-Newton matrix. So the loop is written out, with one simulation in its body.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsysid._tools import Scalar, blank, choose, epsilon, gram, padded_cholesky
+from jaxsysid._tools import Scalar, blank, choose, epsilon, gram, padded_cholesky, safe_sqrt
 from jaxsysid.methods.criterion import Criterion
+from jaxsysid.methods.derivatives import root
 from jaxsysid.methods.robust import Channels, Column, Known, mean, positive
 from jaxsysid.methods.task import Pull, Rows, Task, Vector
 
-ROUNDS = 4
-SETTLED = 3.0  # nats: a round that gains less has not changed the errors that it was adapted to
+SETTLED = 3.0  # nats: a gain that leaves the errors as they were
 
 
 class Descent(NamedTuple):
@@ -73,25 +74,7 @@ def descend(
     Only a simple criterion adapts meanwhile.
     """
 
-    def local(change: Vector) -> _Local:
-        predicted, rows = task.linearise(change)
-        own = task.adapted(criterion, predicted, weight) if criterion.SIMPLE else criterion
-        errors, rows = standardised(task, own, predicted, rows, weight)
-        terms, pull_back = jax.vjp(lambda v: own.terms(v, weight), errors)
-        (slope,), trust = pull_back(jnp.ones_like(terms)), weight * own.trust(errors)
-        away = change - pull.mean
-        gradient = pull.precision * away - jnp.sum(rows * slope, axis=(1, 2))
-        bent = (
-            scaled(rows, trust, *own.curvature(slope, trust))
-            if not own.SIMPLE
-            else rows * trust**0.5
-        )
-        # The curvature of a limit's map, which also keeps such a step to a factor of about 7.
-        diagonal = pull.precision + task.limited * jnp.abs(gradient) / 2
-        hessian = gram(bent.reshape(len(change), -1)) + jnp.diag(diagonal)
-        return _Local(
-            change, predicted, own, terms, pull.precision @ away**2 / 2, gradient, hessian
-        )
+    local = functools.partial(_local, task, criterion, weight, pull)
 
     def attempt(state: _State) -> _State:
         here, trial, first = state.here, local(state.here.change + state.step), state.steps < 0
@@ -141,27 +124,35 @@ def descend(
     return Descent(*state.here[:3], state.gain, state.steps, unfinished, state.blocked & ~settled)
 
 
-def refine(
-    task: Task, criterion: Criterion, pilot: Descent, tolerance: ArrayLike, steps: ArrayLike
-) -> Descent:
-    """From a pilot fit, adapt a criterion that is not simple and descend it, in turn."""
-    weight = task.observed.astype(float)
+def minimum(task: Task, criterion: Criterion, change: Vector) -> Vector:
+    """A known minimum, which follows the task and the criterion under differentiation."""
+    return root(_slope, change, task, criterion)
 
-    def another(state: tuple[Int[Array, ""], Descent]) -> tuple[Int[Array, ""], Descent]:
-        done, last = state
-        adapted = task.adapted(criterion, last.predicted, weight)
-        fit = descend(task, adapted, last.change, weight, task.pull, tolerance, steps)
-        return done + 1, fit._replace(
-            steps=last.steps + fit.steps, blocked=last.blocked | fit.blocked
-        )
 
-    adapted = blank(lambda: task.adapted(criterion, pilot.predicted, weight))
-    first = pilot._replace(criterion=adapted, gain=jnp.full((), jnp.inf, float))
-    return jax.lax.while_loop(
-        lambda state: (state[0] < ROUNDS) & (state[1].gain > SETTLED),
-        another,
-        (jnp.int32(0), first),
-    )[1]
+def _slope(change: Vector, task: Task, criterion: Criterion) -> Vector:
+    local = _local(task, criterion, task.observed.astype(float), task.pull, change)
+    return local.gradient / jax.lax.stop_gradient(positive(jnp.diag(local.hessian)))
+
+
+def _local(
+    task: Task, criterion: Criterion, weight: Channels, pull: Pull, change: Vector
+) -> _Local:
+    predicted, rows = task.linearise(change)
+    own = task.adapted(criterion, predicted, weight) if criterion.SIMPLE else criterion
+    errors, rows = standardised(task, own, predicted, rows, weight)
+    terms, pull_back = jax.vjp(lambda v: own.terms(v, weight), errors)
+    (slope,), trust = pull_back(jnp.ones_like(terms)), weight * own.trust(errors)
+    away = change - pull.mean
+    gradient = pull.precision * away - jnp.sum(rows * slope, axis=(1, 2))
+    bent = (
+        scaled(rows, trust, *own.curvature(slope, trust))
+        if not own.SIMPLE
+        else rows * safe_sqrt(trust)
+    )
+    # The curvature of a limit's map, which also keeps such a step to a factor of about 7.
+    diagonal = pull.precision + task.limited * jnp.abs(gradient) / 2
+    hessian = gram(bent.reshape(len(change), -1)) + jnp.diag(diagonal)
+    return _Local(change, predicted, own, terms, pull.precision @ away**2 / 2, gradient, hessian)
 
 
 def standardised(
@@ -177,7 +168,7 @@ def scaled(rows: Rows, trust: Channels, across: ArrayLike, along: ArrayLike) -> 
     Such a matrix has just two values: one along a shift of all the errors, and one across it.
     """
     level = mean(rows, trust)
-    return jnp.sqrt(trust) * (jnp.sqrt(across) * (rows - level) + jnp.sqrt(along) * level)
+    return safe_sqrt(trust) * (jnp.sqrt(across) * (rows - level) + jnp.sqrt(along) * level)
 
 
 def _step(local: _Local, damping: Array) -> Vector:
@@ -185,5 +176,5 @@ def _step(local: _Local, damping: Array) -> Vector:
     size = jnp.sqrt(positive(jnp.diag(local.hessian)))
     diagonal = jnp.eye(len(size), dtype=bool)
     matrix = jnp.where(diagonal, 1 + damping, local.hessian / size / size[:, None])
-    root = padded_cholesky(matrix, 4)
-    return -jax.scipy.linalg.cho_solve((root, True), local.gradient / size) / size
+    factor = padded_cholesky(matrix, 4)
+    return -jax.scipy.linalg.cho_solve((factor, True), local.gradient / size) / size

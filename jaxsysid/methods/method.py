@@ -43,5 +43,9 @@ class Method(eqx.Module):
         return DRAWS * size
 
     @abc.abstractmethod
+    def no_gradient(self, model: Cascade) -> str | None:
+        """Why its fit of a block model cannot be differentiated, if it cannot."""
+
+    @abc.abstractmethod
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         """Fit a block model whose sizes are all given. `mode` is None unless it starts from one."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int
 
 from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, choose, replace, stack, take
@@ -45,6 +45,8 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = F
 
     With `learn` off, the hyperparameters stay as they are given.
     """
+    if model.has_weights:
+        return _by_stand_ins(model, record, learn, steps)
     model = model.placed(record.u, record.y, record.observed)
     problem = Problem.of(model, record)
     starts = model.starts(problem.lead, record.y, record.observed)
@@ -58,17 +60,31 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = F
     def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
         final = k == len(starts)
         state = choose(final, best, _begin(problem, take(stacked, k)))
-        last = state.steps + budgets[k]
-        state = queued_loop(
-            lambda s: (s.steps < last) & (s.gain > TOLERANCE),
-            lambda s: gauss_newton_step(problem, s, learn),
-            state,
-        )
+        state = _climb(problem, state, budgets[k], learn)
         return choose(final | (state.evidence > best.evidence), state, best), None
 
     best, _ = jax.lax.scan(stage, _begin(problem, starts[0]), jnp.arange(len(budgets)))
     silent = _silenced(problem, best)
     return choose(learn & (best.evidence < silent.evidence), silent, best)
+
+
+def _by_stand_ins(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
+    """Search with stand-ins for the blocks that have weights, and go on from their imitations."""
+    rough = find_mode(model.with_blocks(b.stand_in() for b in model.blocks), record, learn)
+    pairs = zip(model.blocks, rough.model.blocks, strict=True)
+    model = rough.model.with_blocks(block.imitating(fitted) for block, fitted in pairs)
+    problem = Problem.of(model, record)
+    return _climb(
+        problem, _begin(problem, model)._replace(weight=rough.weight), max(steps, 1), learn
+    )
+
+
+def _climb(problem: Problem, start: Mode, steps: ArrayLike, learn: bool) -> Mode:
+    return queued_loop(
+        lambda state: (state.steps < start.steps + steps) & (state.gain > TOLERANCE),
+        lambda state: gauss_newton_step(problem, state, learn),
+        start,
+    )
 
 
 def _silenced(problem: Problem, mode: Mode) -> Mode:
@@ -107,8 +123,7 @@ def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode
     """Update the last block and the noise, then every coefficient and hyperparameter."""
     problem = replace(problem, weight=state.weight)
     model = problem.solve_last(state.model.settled(problem.lead, problem.trusted))
-    errors = problem.errors(model) / model.blocks[-1].output_units.spread
-    model = with_noise(model, errors @ errors / jnp.maximum(problem.count - state.freedom.sum(), 1))
+    model = problem.renoised(model, state.freedom.sum())
     problem, likelihood = problem.reweighted(model)
 
     def cost(coefficients: Vector) -> Scalar:
@@ -123,10 +138,7 @@ def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode
 
     move, pace = state.move, state.pace
     if learn:
-        # The evidence has the same gradient as EM's Q, but less curvature, so it moves faster.
-        gradient = jax.grad(prior_q)(model.hyper, model, laplace.moment)
-        known = jnp.eye(model.size) - laplace.covariance
-        bend = curvature(model, laplace.colourer, laplace.mean[None], known)
+        gradient, bend = evidence_slope(model, laplace)
         overshot = gradient @ state.move < 0
         pace = jnp.where(overshot, 0.6 * pace, jnp.minimum(1.5 * pace, 1))
         move = pace * newton_step(gradient, bend)
@@ -135,3 +147,11 @@ def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode
     model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
     freedom, steps = laplace.freedom, state.steps + 1
     return Mode(model, problem.weight, line, freedom, evidence, likelihood, gain, move, pace, steps)
+
+
+def evidence_slope(model: Cascade, laplace: Laplace) -> tuple[Hyper, Array]:
+    """The evidence's gradient in the hyperparameters, and its curvature."""
+    # It has the same gradient as EM's Q, but less curvature, so it moves faster.
+    gradient = jax.grad(prior_q)(model.hyper, model, laplace.moment)
+    known = jnp.eye(model.size) - laplace.covariance
+    return gradient, curvature(model, laplace.colourer, laplace.mean[None], known)

@@ -14,6 +14,7 @@ from jaxsysid.methods.search import backtrack
 from jaxsysid.models.cascade import Cascade
 
 DECAYS = np.linspace(0.4, 0.9, 20)  # the paper's grid for ρ
+WEIGHT_STEPS = 4  # in each iteration
 Sample = Float[Array, "count size"]
 
 
@@ -87,6 +88,26 @@ def raise_priors(
     bend = curvature(model, colourer, draws, jnp.eye(model.size))
     step = newton_step(-jax.grad(cost)(model.hyper), bend)
     return model.with_hyper(backtrack(cost, model.hyper, step)[0])
+
+
+def raise_weights(problem: Problem, model: Cascade, draws: Sample, rate: Scalar) -> Cascade:
+    """Robbins-Monro steps up Q's gradient, for weights, which have no sufficient statistics."""
+
+    def errors(weights: Array) -> Array:
+        drawn = jax.vmap(
+            lambda c: model.with_weights(weights).with_coefficients(c).apply(problem.record.u)
+        )
+        return problem.weighted(drawn(draws)) / model.noise.std
+
+    def cost(weights: Array) -> Scalar:
+        return jnp.sum(errors(weights) ** 2) / 2
+
+    def step(_: int, weights: Array) -> Array:
+        gradient = jax.grad(cost)(weights)
+        bend = jnp.sum(jax.jvp(errors, (weights,), (gradient,))[1] ** 2)
+        return backtrack(cost, weights, -rate * (gradient @ gradient) / bend * gradient)[0]
+
+    return model.with_weights(jax.lax.fori_loop(0, WEIGHT_STEPS, step, model.weights))
 
 
 def best_decay(model: Cascade, statistics: Statistics) -> Cascade:

@@ -85,6 +85,11 @@ class Problem(eqx.Module):
         change = colourer @ solve_positive(rows @ rows.T + jnp.eye(last.size), gradient)
         return model.with_block(-1, last.with_coefficients(last.coefficients + change))
 
+    def renoised(self, model: Cascade, freedom: Scalar) -> Cascade:
+        """The model with the noise that its errors show, when so many unknowns were fitted."""
+        errors = self.errors(model) / model.blocks[-1].output_units.spread
+        return with_noise(model, errors @ errors / jnp.maximum(self.count - freedom, 1))
+
     def reweighted(self, model: Cascade) -> tuple[Self, Scalar]:
         """Weights that allow for an unknown past, and the log likelihood in standard units.
 

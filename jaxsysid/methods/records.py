@@ -68,7 +68,11 @@ class Records(Task):
         limited = [parameter.limited for parameter in parameters.listed(self.start)]
         self.limited = self._gathered(np.repeat(limited, sizes))
         noise = self._gathered(np.repeat(np.arange(len(sizes)) >= len(own), sizes))
-        self.pull = Pull(jnp.zeros(len(noise)), NOISE_PRECISION * noise.astype(float))
+        priors = np.repeat(
+            [parameter.has_prior for parameter in parameters.listed(self.start)], sizes
+        )
+        precision = self._gathered(priors) + NOISE_PRECISION * noise.astype(float)
+        self.pull = Pull(self._gathered(parameters.offsets(self.start)), precision)
 
     def with_data(self, experiments: Experiments) -> "Records":
         """The same unknowns, for a new batch of measurements."""
@@ -98,6 +102,10 @@ class Records(Task):
     def estimates(self, change: Vector) -> Unknowns:
         """Stacked, with a row for each experiment."""
         return jax.vmap(self._moved)(change[self.slots])
+
+    def moved(self, change: Vector) -> GreyBox:
+        """With the first experiment's initial state."""
+        return replace(self.model, params=self._moved(change[self.slots[0]]).params)
 
     def predict(self, change: Vector) -> Channels:
         return self._joined(jax.vmap(self._run)(change[self.slots], self.runs))

@@ -24,11 +24,9 @@ def mean(x: Channels, weight: Array) -> Column:
 def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
     """By bisection on the bits of float32, since XLA sorts slowly. It is 0 if nothing is known."""
 
-    def ordered(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # its own inverse
-
-    keys = ordered(jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32))
-    keys, rank = jnp.where(known, keys, 0x7FFFFFFF), share * total(known).astype(float)
+    bits = jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)
+    keys = jnp.where(known, jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits), 0x7FFFFFFF)  # in order
+    rank = share * total(known).astype(float)
 
     def refine(bit: Array, key: Array) -> Array:
         trial = key + (jnp.int32(1) << (31 - bit).astype(jnp.int32))
@@ -36,8 +34,19 @@ def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
         return jnp.where(below < rank, trial, key)
 
     key = jax.lax.fori_loop(0, 32, refine, jnp.full(rank.shape, -(2**31), jnp.int32))
-    found = jax.lax.bitcast_convert_type(ordered(key), jnp.float32).astype(x.dtype)
+    # Taking the sample itself keeps all its digits, and its derivative.
+    found = jnp.max(jnp.where(keys == key, x, -jnp.inf), axis=-1, keepdims=True)
     return jnp.where(rank > 0, found, 0)
+
+
+def smoothed(x: Channels, known: Known, share: ArrayLike, rough: Column, width: Column) -> Column:
+    """A `rough` quantile, moved to rest on all samples within `width` and not on one alone.
+
+    Otherwise that one would have a large part in a fit's derivative.
+    """
+    t = jnp.clip((rough - x) / positive(width), -1, 1)
+    below, slope = mean(0.5 + t * (0.75 - 0.25 * t**2), known), mean(0.75 * (1 - t**2), known)
+    return rough + width * jnp.clip((share - below) / positive(slope), -0.5, 0.5)
 
 
 def scale(deviations: Channels, known: Known, floor: ArrayLike, spent: ArrayLike = 0.0) -> Column:
@@ -51,9 +60,9 @@ def scale(deviations: Channels, known: Known, floor: ArrayLike, spent: ArrayLike
     known = jnp.where(total(untied) >= 0.15 * total(known), untied, known)
     # The last bound keeps the square of every standardised error finite.
     least = jnp.maximum(floor, 1e-15 * jnp.max(size, axis=-1, keepdims=True))
-    return positive(
-        jnp.maximum(quantile(size, known, jnp.minimum(1 + spent, 1.8) / 2) / NORMAL_MAD, least)
-    )
+    share = jnp.minimum(1 + spent, 1.8) / 2
+    rough = quantile(size, known, share)
+    return positive(jnp.maximum(smoothed(size, known, share, rough, rough / 3) / NORMAL_MAD, least))
 
 
 def spread(y: Channels, known: Known) -> Column:

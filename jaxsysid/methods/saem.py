@@ -12,6 +12,7 @@ from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
 from jaxsysid.methods import mstep
+from jaxsysid.methods.derivatives import SAMPLER
 from jaxsysid.methods.hyper import Moment
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import Method, Result
@@ -113,6 +114,9 @@ class SAEM(Method):
         steps = self.burn_in[0] + self.samples
         return self.chains * (self.draws * size + steps * (samples + 3 * size))
 
+    def no_gradient(self, model: Cascade) -> str | None:
+        return SAMPLER
+
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         # Learning and the final draws share one loop, so that the sampler is compiled once.
         def phase(state: State, learning: Bool[Array, ""]) -> tuple[State, None]:
@@ -176,7 +180,8 @@ class SAEM(Method):
         model, problem, k, burn = state.model, state.problem, state.iteration + 1, self.burn_in[0]
         draws, colourer = run.draws[burn:].reshape(-1, model.size), state.statistics.moment.colourer
         fresh = mstep.Statistics.of(problem, model, draws, colourer, theta=not self.tuned)
-        statistics = state.statistics.blend(fresh, k.astype(float) ** -self.exponent)
+        rate = k.astype(float) ** -self.exponent
+        statistics = state.statistics.blend(fresh, rate)
         new, line = mstep.maximise_likelihood(model, statistics, problem.count), state.line
         if self.tuned:
             new = mstep.raise_priors(
@@ -184,10 +189,19 @@ class SAEM(Method):
             )
         else:
             new, line = mstep.best_decay(new, statistics), line._replace(origin=new.coefficients)
+        if model.has_weights:
+            own = run.draws[-1].at[:, model.parts[-1]].set(new.blocks[-1].coefficients)
+            new = mstep.raise_weights(problem, new, run.draws[-1] if self.tuned else own, rate)
+            problem = replace(problem, lead=new.blocks[0].design(problem.record.u))
+            if self.tuned:
+                line = problem.linearise(new.with_coefficients(line.origin))._replace(
+                    pins=line.pins
+                )
         ellipse = Laplace.of(new, line)
         before, after = self._parameters(model), self._parameters(new)
         return state._replace(
             model=new,
+            problem=problem,
             line=line,
             ellipse=ellipse,
             normals=ellipse.locate(new, run.draws[-1]),

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.fft
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from jaxsysid._control import when
-from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower
+from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower, safe_sqrt
 from jaxsysid.methods.criterion import Criterion
+from jaxsysid.methods.curvature import Matrix, inverse_root
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
 from jaxsysid.methods.robust import (
     Channels,
@@ -22,8 +23,6 @@ from jaxsysid.methods.robust import (
     total,
 )
 from jaxsysid.methods.task import Rows, Task, Vector
-
-Matrix = Float[Array, "size size"]
 
 UNEVEN = 3.0  # standard deviations
 WIDTH = 8  # of the lag window, in memories. It falls to a half within a third of that
@@ -59,7 +58,7 @@ def spread(task: Task, fit: Descent) -> Spread:
     bends = jnp.maximum(total(stiffness) / count, 1e-3)
 
     bent = scaled(rows, trust, *bends)
-    axes, own, determined = _inverse_root(bent.reshape(len(bent), -1), task)
+    axes, own, determined = inverse_root(bent.reshape(len(bent), -1), task)
     rows = jnp.tensordot(axes, rows, 1)
     bent = scaled(rows, trust, *bends)
     leverage = jnp.sum(bent**2, axis=0)
@@ -73,7 +72,7 @@ def spread(task: Task, fit: Descent) -> Spread:
 
     def one_by_one() -> tuple[Rows, Matrix]:
         level, raised = mean(rows, trust), pulls**2 / jnp.maximum(1 - leverage, 0.1) ** 2
-        sizes = jnp.sqrt(jnp.where(task.thin, weight * variances, caution * raised))
+        sizes = safe_sqrt(jnp.where(task.thin, weight * variances, caution * raised))
         return sizes[0] * (rows - level) + sizes[1] * level, _observed(rows, *stiffness) + own
 
     identity = jnp.eye(len(axes))
@@ -130,29 +129,6 @@ def _probed(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[C
     slope = jax.grad(lambda v: criterion.terms(v, weight).sum())
     behind, ahead = jax.lax.map(slope, jnp.stack([errors - push, errors + push]))
     return (ahead + behind) / 2, (ahead - behind) * push / (2 * 0.003**2)
-
-
-def _inverse_root(
-    rows: Float[Array, "size samples"], task: Task
-) -> tuple[Matrix, Matrix, Bool[Array, " size"]]:
-    """Axes in which the curvature is the identity, the prior's part of it, and what is determined.
-
-    A second factorisation, in the axes of the first, resolves twice as many digits.
-    """
-    precision, blur = task.pull.precision, epsilon() ** (1.0 if task.differences else 1.2)
-    squares = jnp.sum(rows**2, axis=1) + precision
-    ridge = jnp.where(squares > 0, blur * squares, epsilon())
-    axes = jnp.diag(1 / jnp.sqrt(squares + ridge))
-
-    def refine(_: int, axes: Matrix) -> Matrix:
-        curvature = gram(axes @ rows) + axes * (precision + ridge) @ axes.T
-        return invert_lower(cholesky(curvature)) @ axes
-
-    axes = jax.lax.fori_loop(0, 2, refine, axes)
-    # Only along a direction that the data do not see does the ridge set the variance.
-    directions = axes / jnp.linalg.norm(axes, axis=0)
-    determined = ridge @ (axes.T @ directions) ** 2 < 0.5
-    return axes, axes * (precision + ridge) @ axes.T, determined
 
 
 def _correlated(rows: Rows, errors: Channels, known: Array, fitted: Rows) -> Matrix:

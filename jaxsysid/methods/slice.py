@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxsysid._tools import Scalar, import_late
+from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
@@ -94,18 +95,30 @@ def sample(
     changes = ellipse.shift(white)
     rows = jnp.hstack([normals, white, changes, changes[:, first] @ problem.lead])
     rows = rows.reshape(steps + 1, chains, -1)  # the start, then each step's momentum
+    ends, changes, moves = walk(keys[1:], log_remainder, rows, lambda p: p[:, 2 * n : 3 * n], skip)
+    return Run(ends[:, :n], centre + changes, moves)
+
+
+def walk(
+    keys: PRNGKeyArray,
+    log_density: Callable[[Position], Scalar],
+    rows: Float[Array, "1+steps chains n"],
+    keep: Callable[[Float[Array, "chains n"]], Float[Array, "chains k"]],
+    skip: ArrayLike = 0,
+) -> tuple[Float[Array, "chains n"], Float[Array, "steps chains k"], Move]:
+    """Where chains end, a part of each position on the way, and each move.
+
+    `rows` holds their start, and then each step's momentum.
+    """
 
     def advance(i: Array, state: tuple) -> tuple:
         positions, values, kept = state
         positions, values, moves = jax.vmap(slice_step, (0, None, 0, 0, 0))(
-            keys[i + 1], log_remainder, positions, values, rows[i + 1]
+            keys[i], log_density, positions, values, rows[i + 1]
         )
-        return (
-            positions,
-            values,
-            kept.at[i].set(jnp.column_stack([positions[:, 2 * n : 3 * n], *moves])),
-        )
+        return positions, values, kept.at[i].set(jnp.column_stack([keep(positions), *moves]))
 
-    start = rows[0], jax.vmap(log_remainder)(rows[0]), jnp.zeros((steps, chains, n + 2))
-    ends, _, kept = jax.lax.fori_loop(skip, steps, advance, start)
-    return Run(ends[:, :n], centre + kept[..., :n], Move(kept[..., n], kept[..., n + 1] > 0))
+    first, values = refused((rows[0], jax.vmap(log_density)(rows[0])), SAMPLER)
+    kept = jnp.zeros((*keys.shape[:2], keep(first).shape[1] + 2))
+    ends, _, kept = jax.lax.fori_loop(skip, len(keys), advance, (first, values, kept))
+    return ends, kept[..., :-2], Move(kept[..., -2], kept[..., -1] > 0)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -44,6 +44,15 @@ class Task(eqx.Module):
 
     @abc.abstractmethod
     def predict(self, change: Vector) -> Channels: ...
+
+    def moved(self, change: Vector) -> Any:
+        """The model after a change."""
+        raise NotImplementedError
+
+    @property
+    def log_weight(self) -> ArrayLike:
+        """Of all the factors by which samples were scaled to make their noise alike."""
+        return 0.0
 
     def linearise(self, change: Vector) -> tuple[Channels, Rows]:
         return linearised(self.predict, change, self.differences)

@@ -1,6 +1,7 @@
 """What every block shares, and what it tells the methods about itself."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -15,6 +16,7 @@ from jaxsysid.models.priors import Prior
 
 Signal = Float[Array, " time"]
 Mask = Bool[Array, " time"]
+State = Any  # the latest inputs of each block
 
 
 class Units(NamedTuple):
@@ -66,6 +68,32 @@ class System(eqx.Module):
         """Simulate. `past` is a number, an array of earlier inputs, or None: steady at `u[0]`."""
         return self.apply(with_past(as_signal(u, "u"), as_past(past), self.memory))
 
+    def initial_state(self, past: Any = 0.0) -> State:
+        """The state for `step`, after an input that had held at `past`, or an array of inputs."""
+        if past is None:
+            raise ValueError("past must be a number, or an array of earlier inputs.")
+        return self.state_after(with_past(jnp.zeros(1), as_past(past), self.memory))
+
+    @property
+    def step(self) -> Callable[[State, ArrayLike], tuple[State, Scalar]]:
+        """`step(state, u)` gives the next state and this sample's output, as `lax.scan` expects."""
+        return jax.tree_util.Partial(_step, self)  # `scan` cannot hash a module's method
+
+    def state_after(self, x: Float[Array, " memory+1"]) -> State:
+        """The state in which the last of these inputs finds it."""
+        return x[len(x) - 1 - self.memory : -1]
+
+    def advance(self, state: State, u: Scalar) -> tuple[State, Scalar]:
+        window = jnp.append(state, u)
+        return window[1:], self.apply(window)[0]
+
+
+@precise
+def _step(system: System, state: State, u: ArrayLike) -> tuple[State, Scalar]:
+    if jnp.size(u) != 1:
+        raise ValueError(f"step takes one sample, not an array of shape {jnp.shape(u)}.")
+    return system.advance(state, jnp.asarray(u, float).reshape(()))
+
 
 class Block(System):
     """One stage of a model, linear in its coefficients.
@@ -94,10 +122,13 @@ class Block(System):
 
     def placed(self, u: Signal, mask: Mask, centred: bool) -> Self:
         """This block as a model's first, with units that suit the measured input."""
-        return self.following(u, mask)
+        return self.following(u, mask, slack=0.0)
 
-    def following(self, x: Signal, mask: Mask) -> Self:
-        """This block adapted to its input where `mask` holds. Inner signals move during a fit."""
+    def following(self, x: Signal, mask: Mask, slack: float) -> Self:
+        """This block adapted to its input where `mask` holds. Inner signals move during a fit.
+
+        Within `slack` of its range it stays put, which lets the search for the mode settle.
+        """
         return self
 
     @property
@@ -150,6 +181,22 @@ class Block(System):
     def started(self, guess: Float[Array, " size"]) -> Self:
         """This block at a guess, with a prior to suit it."""
         return replace(self, coefficients=guess, prior=self.prior.matched(guess))
+
+    @property
+    def weights(self) -> Float[Array, " weights"]:
+        """Numbers that it is not linear in. They are trained by gradient steps, and not sampled."""
+        return jnp.zeros(0)
+
+    def with_weights(self, weights: Float[Array, " weights"]) -> Self:
+        return self
+
+    def stand_in(self) -> "Block":
+        """A block with no weights, to search for the mode with."""
+        return self
+
+    def imitating(self, fitted: "Block") -> "Block":
+        """This block, started from its fitted stand-in."""
+        return fitted
 
     def normalised(self) -> Self:
         """This block at the gain that a rigid block after it expects."""

@@ -4,15 +4,17 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxsysid._tools import replace
-from jaxsysid.models.block import Block, Mask, Signal, System, Units
+from jaxsysid._tools import Scalar, replace, rms
+from jaxsysid.models.block import Block, Mask, Signal, State, System, Units
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.kernels import TC, Adaptive, Kernel
+from jaxsysid.models.network import Network
 from jaxsysid.models.noise import Gaussian
 from jaxsysid.models.priors import Rows
 from jaxsysid.models.static import Spline, Static
@@ -27,7 +29,8 @@ class Cascade(System):
     blocks: tuple[Block, ...]
     noise: Gaussian
 
-    def __init__(self, *blocks: Block, noise: Gaussian | None = None) -> None:
+    def __init__(self, *blocks: Block | eqx.Module, noise: Gaussian | None = None) -> None:
+        blocks = tuple(Network(block) if _is_bare(block) else block for block in blocks)  # type: ignore
         if not blocks or not all(isinstance(block, Block) for block in blocks):
             raise TypeError("A model is made of one or more blocks, such as FIR(50) and Spline().")
         self.blocks = blocks
@@ -41,6 +44,20 @@ class Cascade(System):
         for block in self.blocks:
             x = block.apply(x)
         return x
+
+    def state_after(self, x: Float[Array, " memory+1"]) -> State:
+        states = []
+        for block in self.blocks:
+            states.append(block.state_after(x))
+            x = block.apply(x)
+        return tuple(states)
+
+    def advance(self, state: State, u: Scalar) -> tuple[State, Scalar]:
+        states = []
+        for block, own in zip(self.blocks, state, strict=True):
+            following, u = block.advance(own, u)
+            states.append(following)
+        return tuple(states), u
 
     def __str__(self) -> str:
         return " → ".join(map(str, self.blocks))
@@ -77,6 +94,18 @@ class Cascade(System):
     @property
     def restraint(self) -> np.ndarray:
         return np.concatenate([block.prior.restraint for block in self.blocks])
+
+    @property
+    def has_weights(self) -> bool:
+        return any(block.stand_in() is not block for block in self.blocks)
+
+    @property
+    def weights(self) -> Float[Array, " weights"]:
+        return jnp.concatenate([block.weights for block in self.blocks])
+
+    def with_weights(self, weights: Float[Array, " weights"]) -> Self:
+        pairs = zip(self.blocks, _slices(len(block.weights) for block in self.blocks), strict=True)
+        return self.with_blocks(block.with_weights(weights[at]) for block, at in pairs)
 
     def with_blocks(self, blocks: Iterable[Block]) -> Self:
         return replace(self, blocks=tuple(blocks))
@@ -172,15 +201,31 @@ class Cascade(System):
         model = model.with_block(-1, replace(model.blocks[-1], output_units=units))
         return replace(model, noise=replace(model.noise, std=units.spread / 2))
 
-    def settled(self, lead: Lead, mask: Mask) -> Self:
+    def settled(self, lead: Lead, mask: Mask, slack: float = 0.1) -> Self:
         """This model with each inner signal at its proper gain, and the next block placed on it."""
         model = self
         for i in range(len(self.blocks) - 1):
             if self.rigid:
                 model = model.with_block(i, model.blocks[i].normalised())
             x = model.outputs(lead)[i]
-            model = model.with_block(i + 1, model.blocks[i + 1].following(x, _extend(mask, x)))
+            placed = model.blocks[i + 1].following(x, _extend(mask, x), slack)
+            model = model.with_block(i + 1, placed)
         return model
+
+    def sizes(self, lead: Lead, mask: Mask) -> Float[Array, " blocks-1"]:
+        """Of each inner signal, as its block gives it before any units."""
+        pairs = zip(self.blocks[:-1], self.outputs(lead), strict=False)
+        return jnp.array(
+            [rms(b.output_units.standardise(x), _extend(mask, x)) for b, x in pairs], float
+        )
+
+    def with_sizes(self, lead: Lead, mask: Mask, sizes: Float[Array, " blocks-1"]) -> Self:
+        """With each inner block scaled to give such a signal from its present input."""
+        gains = sizes / self.sizes(lead, mask)
+        inner = (
+            b.with_coefficients(b.coefficients * gains[i]) for i, b in enumerate(self.blocks[:-1])
+        )
+        return self if self.rigid else self.with_blocks([*inner, self.blocks[-1]])
 
     def pins(self, lead: Lead, mask: Mask) -> Float[Array, "blocks-1 size"]:
         """Rows `a` such that holding `a @ coefficients` at 1 fixes every inner signal's scale.
@@ -219,13 +264,20 @@ class Cascade(System):
 
 
 def Wiener(
-    linear: Block | None = None, nonlinearity: Block | None = None, noise: Gaussian | None = None
+    linear: Block | None = None,
+    nonlinearity: Block | eqx.Module | None = None,
+    noise: Gaussian | None = None,
 ) -> Cascade:
     """A linear block, then a static one. By default `fit` chooses the size of both."""
     model = Cascade(linear or FIR(), nonlinearity or Spline(), noise=noise)  # type: ignore[call-arg]
     if isinstance(model.blocks[0], Static) or not isinstance(model.blocks[1], Static):
         raise TypeError(f"Wiener takes a linear block and then a static one, not {model}.")
     return model
+
+
+def _is_bare(block: object) -> bool:
+    """Whether it is a module of the user's, which becomes a static block."""
+    return isinstance(block, eqx.Module) and callable(block) and not isinstance(block, System)
 
 
 def _slices(sizes: Iterable[int]) -> list[slice]:

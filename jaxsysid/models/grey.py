@@ -1,6 +1,7 @@
 """Grey-box models: the user's own equations, with unknown parameters."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -11,7 +12,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsysid._tools import blank, precise, replace, take
-from jaxsysid.data import as_arrays, as_floats, as_input, as_past
+from jaxsysid.data import as_arrays, as_input, as_past
 from jaxsysid.models import parameters
 from jaxsysid.models.parameters import Parameter, each
 
@@ -25,6 +26,14 @@ class Drive(NamedTuple):
     sample: Int[Array, ""]
     u: Array | None
     course: Float[Array, "powers *inputs"] | None = None  # of the input until the next sample
+
+
+class Running(NamedTuple):
+    """The state that `step` carries."""
+
+    x: State
+    lost: State  # to rounding
+    sample: Int[Array, ""]
 
 
 Stepper = Callable[[State, Drive], tuple[State, Float[Array, " outputs"]]]
@@ -88,6 +97,19 @@ class GreyBox(eqx.Module):
         own = as_arrays(self.x0(self._at(self.values, 0)), "x0") if callable(self.x0) else self.x0
         return conformed(own if given is None else given, own, "x0")
 
+    def initial_state(self, x0: State = None) -> Running:
+        """The state for `step`, from `x0` or from the model's own. Its `.x` is in your own form."""
+        x = self.initial(as_arrays(x0, "x0"))
+        return Running(x, jax.tree.map(jnp.zeros_like, x), jnp.int32(0))
+
+    @property
+    def step(self) -> Callable[[Running, Any], tuple[Running, Float[Array, "*outputs"]]]:
+        """`step(state, u)` gives the next state and this sample's output, as `lax.scan` expects.
+
+        The input is held until the next sample, as a controller's is.
+        """
+        return jax.tree_util.Partial(_step, self)  # `scan` cannot hash a module's method
+
     def stepper(self) -> Stepper:
         """A function for `lax.scan`: from a state and a drive to the next state and the output."""
         values = self.values
@@ -135,6 +157,32 @@ class GreyBox(eqx.Module):
         return each(lambda parameter, value: parameter.at(value, sample), self.params, values)
 
 
+@precise
+def _step(model: GreyBox, state: Running, u: Any) -> tuple[Running, Float[Array, "*outputs"]]:
+    if not isinstance(state, Running):
+        raise TypeError("step takes the state that model.initial_state(x0) gives.")
+    u = None if u is None else jnp.asarray(u, float).squeeze()
+    drive = Drive(state.sample, u, None if u is None else u[None])
+    (x, lost), y = model._step(model.values, state.x, state.lost, drive)
+    return Running(x, state.lost if lost is None else lost, state.sample + 1), y.squeeze()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Affine:
+    """Equal ones share a compilation, which closures would not."""
+
+    f: Callable[..., Array]
+    g: Callable[..., Array]
+
+    def __call__(self, x: Array, u: Array | None, p: dict[str, Array]) -> Array:
+        given = (x,) if u is None else (x, u)
+        return jnp.asarray(self.f(*given)) + jnp.dot(p["theta"], jnp.asarray(self.g(*given)))
+
+
+def _reading(x: Array, u: Array | None, p: dict[str, Array]) -> Array:
+    return jnp.dot(x, p["c"])
+
+
 class StateSpace(GreyBox):
     """A model in discrete time: `step(x, u, p)` is the next state, and `output(x, u, p)` is `y`.
 
@@ -151,15 +199,10 @@ class StateSpace(GreyBox):
     ) -> "StateSpace":
         """`x⁺ = f(x) + Θ g(x)` and `y = cᵀx`. If the data have an input, `f` and `g` get it too.
 
-        `theta` is the start of Θ, which may be `Symmetric` or `Diagonal`. Its name is "theta".
+        `theta` is the start of Θ, which may be `Symmetric` or `Diagonal`. It is named "theta",
+        and the fixed `c` is named "c".
         """
-        reading = as_floats(c, "c")
-
-        def step(x: Array, u: Array | None, p: dict[str, Array]) -> Array:
-            arguments = (x,) if u is None else (x, u)
-            return jnp.asarray(f(*arguments)) + jnp.dot(p["theta"], jnp.asarray(g(*arguments)))
-
-        return cls(step, lambda x, u, p: jnp.dot(x, reading), {"theta": theta}, x0)
+        return cls(_Affine(f, g), _reading, {"theta": theta, "c": parameters.Fixed(c)}, x0)
 
     def advance(self, x: State, drive: Drive, p: PyTree[Array], lost: State) -> tuple[State, None]:
         return conformed(self.dynamics(x, drive.u, p), x, "The result of step"), None

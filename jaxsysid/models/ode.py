@@ -34,7 +34,7 @@ class ODE(GreyBox):
     substeps: int = eqx.field(static=True)
     open: bool = eqx.field(static=True)  # whether `fit` may raise `substeps`
     solver: Any = eqx.field(static=True)
-    tolerance: float | None = eqx.field(static=True)
+    tolerance: Scalar | None
 
     MOST_SUBSTEPS: ClassVar = 512
 
@@ -60,7 +60,8 @@ class ODE(GreyBox):
             raise ValueError("Give either substeps, or a solver and perhaps its tolerance.")
         self.open = substeps is None and solver is None
         self.substeps = checked_size(2 if substeps is None else substeps, "substeps", 1, 10_000)
-        self.hold, self.solver, self.tolerance = hold, solver, tolerance
+        self.hold, self.solver = hold, solver
+        self.tolerance = None if tolerance is None else as_floats(tolerance, "tolerance")
         self.dt = None if dt is None else as_floats(dt, "dt")
 
     def placed(self, samples: int, dt: Any) -> Self:
@@ -83,10 +84,10 @@ class ODE(GreyBox):
             following = _plus(x, 1, change)
             return following, jax.lax.stop_gradient(_plus(change, -1, _plus(following, -1, x)))
 
-        def interval(x: State, *given: Any) -> State:
-            return _adaptive(self._slope(*given), x, self.solver, self.tolerance)
+        def interval(x: State, tolerance: Scalar | None, *given: Any) -> State:
+            return _adaptive(self._slope(*given), x, self.solver, tolerance)
 
-        return _by_its_jacobian(interval, x, drive.course, p, self.dt), None
+        return _by_its_jacobian(interval, x, self.tolerance, drive.course, p, self.dt), None
 
     def _slope(self, course: Array | None, p: PyTree[Array], dt: Scalar) -> Slope:
         def slope(time: ArrayLike, x: State) -> State:
@@ -121,10 +122,10 @@ def _plus(x: State, times: ArrayLike, direction: State) -> State:
     return jax.tree.map(lambda a, b: a + times * b, x, direction)
 
 
-def _adaptive(slope: Slope, x: State, solver: Any, tolerance: float | None) -> State:
+def _adaptive(slope: Slope, x: State, solver: Any, tolerance: Scalar | None) -> State:
     """One interval by diffrax, or NaN if it fails. So no step can pass over a change of input."""
     diffrax = import_late("diffrax")
-    relative = tolerance or max(1e-7, 100 * epsilon())
+    relative = max(1e-7, 100 * epsilon()) if tolerance is None else jax.lax.stop_gradient(tolerance)
     sizes = jax.lax.stop_gradient(ravel_pytree((x, slope(0.0, x)))[0])
     # The absolute tolerance follows the state, so that it holds in any units.
     absolute = 1e-3 * relative * jnp.abs(sizes[: len(sizes) // 2]).max()
@@ -152,10 +153,19 @@ def _by_its_jacobian(function: Callable[..., State], *arguments: Any) -> State:
     def plain(flat: Array) -> Array:
         return ravel_pytree(function(*unravel(flat)))[0]
 
-    def rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        jacobian, value = jax.jacfwd(lambda flat: 2 * (plain(flat),), has_aux=True)(*primals)
-        return value, jacobian @ tangents[0]
+    return ravel_pytree(arguments[0])[1](_reversible(plain, flat))
 
-    reversible = jax.custom_jvp(plain)
-    reversible.defjvp(rule)
-    return ravel_pytree(arguments[0])[1](reversible(flat))
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _reversible(function: Callable[[Array], Array], x: Array) -> Array:
+    return function(x)
+
+
+@_reversible.defjvp
+def _reversible_jvp(function: Callable[[Array], Array], primals: tuple, tangents: tuple) -> tuple:
+    def both(x: Array) -> Array:
+        jacobian, value = jax.jacfwd(lambda x: 2 * (function(x),), has_aux=True)(x)
+        return jnp.concatenate([value[..., None], jacobian], axis=-1)
+
+    found = _reversible(both, *primals)  # a fit's derivative needs the model's second ones
+    return found[..., 0], found[..., 1:] @ tangents[0]

@@ -1,4 +1,4 @@
-"""The unknowns of a grey-box model: numbers and arrays, with their limits and their structure.
+"""The unknowns of a grey-box model: numbers and arrays, with their limits and their priors.
 
 A fit moves each parameter from its start by an unconstrained change. Changes add up: two moves in
 turn are one move by their sum.
@@ -15,8 +15,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxsysid._tools import is_traced, replace
 from jaxsysid.data import as_floats, is_array_like
-from jaxsysid.models.block import checked_size
-from jaxsysid.models.static import MOST_FUNCTIONS, Spline
 
 T = TypeVar("T")
 
@@ -49,6 +47,16 @@ class Parameter(eqx.Module):
         """Whether changes pass through a curved map, which keeps the value within its limits."""
         return False
 
+    @property
+    def has_prior(self) -> bool:
+        """Whether its changes have a Gaussian prior, whose standard deviations are its `units`."""
+        return False
+
+    @property
+    def offsets(self) -> Float[Array, " size"]:
+        """The change that leads to that prior's mean, in those units."""
+        return jnp.zeros(self.size)
+
     def spanning(self, samples: int) -> Self:
         """This parameter for a record of so many samples."""
         return self
@@ -65,7 +73,7 @@ class Free(Parameter):
 
     def __init__(self, start: Any) -> None:
         self.number = as_floats(start, "A parameter")
-        _require(np.isfinite, self.number, "A parameter must be finite")
+        require(np.isfinite, self.number, "A parameter must be finite")
 
     @property
     def value(self) -> Array:
@@ -102,7 +110,7 @@ class Positive(Free):
 
     def __init__(self, start: Any) -> None:
         super().__init__(start)
-        _require(lambda x: x > 0, self.number, "A Positive parameter must start above zero")
+        require(lambda x: x > 0, self.number, "A Positive parameter must start above zero")
 
     @property
     def units(self) -> Float[Array, " size"]:
@@ -118,6 +126,43 @@ class Positive(Free):
 
     def _shifted(self, change: Array) -> Array:
         return self.number * jnp.exp(change)
+
+
+class Normal(Free):
+    """With a Gaussian prior. It starts at the mean."""
+
+    mean: Array
+    std: Array
+
+    def __init__(self, mean: Any, std: Any) -> None:
+        super().__init__(mean)
+        self.mean, self.std = self.number, as_floats(std, "std") + 0 * self.number
+        if self.std.shape != self.mean.shape:
+            raise ValueError(f"std must be a number, or have the shape {self.mean.shape}.")
+        require(lambda x: (x > 0) & np.isfinite(x), self.std, "std must be positive and finite")
+
+    @property
+    def units(self) -> Float[Array, " size"]:
+        return jnp.ravel(self.std)
+
+    @property
+    def has_prior(self) -> bool:
+        return True
+
+    @property
+    def offsets(self) -> Float[Array, " size"]:
+        return jnp.ravel((self.mean - self.number) / self.std)
+
+
+class LogNormal(Normal, Positive):
+    """Above zero, with a Gaussian prior on its logarithm: `std=0.1` is about ±10%."""
+
+    def __init__(self, median: Any, std: Any) -> None:
+        super().__init__(median, std)
+
+    @property
+    def offsets(self) -> Float[Array, " size"]:
+        return jnp.ravel(jnp.log(self.mean / self.number) / self.std)
 
 
 class Bounded(Positive):
@@ -164,116 +209,6 @@ def _finite(x: Array) -> Array:
     return jnp.where(jnp.isinf(x), 1, x)
 
 
-class _Structured(Parameter):
-    """A value assembled from the entries of another parameter."""
-
-    entries: Parameter
-
-    @property
-    def units(self) -> Float[Array, " size"]:
-        return self.entries.units
-
-    @property
-    def size(self) -> int:
-        return self.entries.size
-
-    @property
-    def limits(self) -> tuple[ArrayLike, ArrayLike]:
-        low, high = self.entries.limits
-        return jnp.min(jnp.asarray(low)), jnp.max(jnp.asarray(high))
-
-    @property
-    def limited(self) -> bool:
-        return self.entries.limited
-
-    def moved(self, change: Float[Array, " size"]) -> Self:
-        return replace(self, entries=self.entries.moved(change))
-
-
-class Diagonal(_Structured):
-    """A diagonal matrix, from a vector or a `Positive` or `Bounded` one."""
-
-    def __init__(self, diagonal: Any) -> None:
-        self.entries = as_parameter(diagonal)
-        if len(shape := jax.eval_shape(values, self.entries).shape) != 1:
-            raise ValueError(f"Diagonal takes a vector, not an array of shape {shape}.")
-
-    @property
-    def value(self) -> Array:
-        return jnp.diag(self.entries.value)
-
-
-class Symmetric(_Structured):
-    """A symmetric matrix. With `diagonal=False` its diagonal is zero, as for mutual couplings."""
-
-    order: int = eqx.field(static=True)
-    diagonal: bool = eqx.field(static=True)
-
-    def __init__(self, matrix: Any, diagonal: bool = True) -> None:
-        whole = as_parameter(matrix)
-        shape = whole.number.shape if isinstance(whole, Free) else ()
-        if not (isinstance(whole, Free) and len(shape) == 2 and shape[0] == shape[1]):
-            raise ValueError("Symmetric takes a square matrix, or a Positive or Bounded one.")
-        _require(lambda x: np.allclose(x, x.T, 1e-5, 0), whole.number, "It must be symmetric")
-        self.order, self.diagonal = len(whole.number), bool(diagonal)
-        self.entries = jax.tree.map(lambda leaf: leaf[self._upper], whole)
-
-    @property
-    def _upper(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.triu_indices(self.order, 0 if self.diagonal else 1)
-
-    @property
-    def value(self) -> Array:
-        upper = jnp.zeros((self.order, self.order)).at[self._upper].set(self.entries.value)
-        return upper + jnp.triu(upper, 1).T
-
-
-class Curve(_Structured):
-    """`points` evenly spaced values on a cubic B-spline of `n` coefficients, flat at the start.
-
-    It suits a coefficient that varies along a discretised rod or cable.
-    """
-
-    points: int | None = eqx.field(static=True)
-
-    def __init__(self, start: Any, n: int, points: int | None) -> None:
-        n = checked_size(n, "n", 4, MOST_FUNCTIONS)
-        self.entries = jax.tree.map(lambda leaf: leaf[None].repeat(n, 0), as_parameter(start))
-        self.points = None if points is None else checked_size(points, "points", 1, 10**9)
-
-    @property
-    def units(self) -> Float[Array, " size"]:
-        return jax.vmap(lambda entry: entry.units)(self.entries).ravel()
-
-    def moved(self, change: Float[Array, " size"]) -> Self:
-        n = len(jax.tree.leaves(self.entries)[0])
-        changes = change.reshape(n, self.size // n)
-        return replace(self, entries=jax.vmap(lambda e, c: e.moved(c))(self.entries, changes))
-
-    @property
-    def value(self) -> Array:
-        coefficients = jax.vmap(values)(self.entries)
-        spline = Spline(len(coefficients))  # type: ignore[arg-type, call-arg]
-        places = jnp.linspace(-1, 1, self.points or 1)
-        return jnp.apply_along_axis(spline.evaluate, 0, coefficients, places)
-
-
-class Varying(Curve):
-    """A parameter that drifts: a cubic spline of `n` coefficients over the time of the record.
-
-    The user's functions get its value at the present sample. Past the fitted record it holds.
-    """
-
-    def __init__(self, start: Any, n: int = 12) -> None:
-        super().__init__(start, n, None)
-
-    def spanning(self, samples: int) -> Self:
-        return replace(self, points=samples)
-
-    def at(self, value: Array, sample: Int[ArrayLike, ""]) -> Array:
-        return value[jnp.minimum(sample, len(value) - 1)]
-
-
 def as_parameter(start: Any) -> Parameter:
     return start if isinstance(start, Parameter) else Free(start)
 
@@ -295,6 +230,11 @@ def listed(tree: PyTree[Parameter]) -> list[Parameter]:
     return jax.tree.leaves(tree, is_leaf=is_parameter)
 
 
+def named(tree: PyTree[Parameter]) -> list[tuple[str, Parameter]]:
+    pairs = jax.tree.leaves_with_path(tree, is_leaf=is_parameter)
+    return [(jax.tree_util.keystr(path, simple=True, separator=".") or "p", p) for path, p in pairs]
+
+
 def values(tree: PyTree[Parameter]) -> PyTree[Array]:
     return each(lambda parameter: parameter.value, tree)
 
@@ -307,12 +247,16 @@ def units(tree: PyTree[Parameter]) -> Float[Array, " size"]:
     return jnp.concatenate([jnp.zeros(0), *(parameter.units for parameter in listed(tree))])
 
 
+def offsets(tree: PyTree[Parameter]) -> Float[Array, " size"]:
+    return jnp.concatenate([jnp.zeros(0), *(parameter.offsets for parameter in listed(tree))])
+
+
 def moved(tree: T, change: Float[Array, " size"]) -> T:
     """All the parameters of a tree, moved by one flat vector."""
     parts = iter(jnp.split(change, np.cumsum(sizes(tree), dtype=int)))
     return each(lambda parameter: parameter.moved(next(parts)), tree)
 
 
-def _require(holds: Any, array: Any, message: str) -> None:
+def require(holds: Any, array: Any, message: str) -> None:
     if not is_traced(array) and not np.all(holds(np.asarray(array))):
         raise ValueError(f"{message}, but is {array}.")

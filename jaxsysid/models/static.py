@@ -27,14 +27,13 @@ class Static(Block):
         # Without the barrier, XLA recomputes the slope for every row.
         return jax.lax.optimization_barrier(slope) * changes
 
-    def following(self, x: Signal, mask: Mask) -> Self:
+    def following(self, x: Signal, mask: Mask, slack: float) -> Self:
         if self.rigid:
             return replace(self, input_units=Units(jnp.zeros(()), jnp.ones(())))
         low = jnp.min(x, where=mask, initial=jnp.inf)
         high = jnp.max(x, where=mask, initial=-jnp.inf)
         ends = self.input_units.standardise(jnp.stack([low, high])) * self.MARGIN
-        # Moving only when needed lets the search for the mode settle.
-        suits = jnp.all(jnp.abs(ends - jnp.array([-1, 1])) < 0.1)
+        suits = jnp.all(jnp.abs(ends - jnp.array([-1, 1])) < slack)
         fresh = Units((low + high) / 2, self.MARGIN * (high - low) / 2)
         return replace(self, input_units=choose(suits, self.input_units, fresh))
 
@@ -45,8 +44,8 @@ class Static(Block):
 class _Global(Static):
     """Basis functions of very different sizes, so that each coefficient needs its own unit."""
 
-    def following(self, x: Signal, mask: Mask) -> Self:
-        block = super().following(x, mask)
+    def following(self, x: Signal, mask: Mask, slack: float) -> Self:
+        block = super().following(x, mask, slack)
         sizes = rms(block.design(x), mask)
         return replace(block, prior=replace(block.prior, units=1 / jnp.where(sizes > 0, sizes, 1)))
 

@@ -6,7 +6,6 @@ from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.models.fir import FIR
 from jaxsysid.summary.comparison import Rows
 
-FEW_DRAWS = 20
 CORRELATED = 3  # errors worth one independent error
 
 
@@ -19,9 +18,6 @@ def rows(estimate: BlockEstimate) -> Rows:
             text = f"99% of its energy in lags {start} to {end}, largest at lag {taps.argmax()}"
             found.append(("response" + (f" {i}" if found else ""), text))
     found.append(("noise", f"standard deviation {estimate.model.noise.std:.3g}"))
-    if estimate.sampled:
-        effective, total = estimate.effective_sample_size, estimate.draws[..., 0].size
-        found.append(("effective draws", f"{effective:.0f} of {total}, for the worst coefficient"))
     return found
 
 
@@ -36,9 +32,4 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         )
     if estimate.cut_off:
         found.append("the response may be longer than this record can show, or a model can hold.")
-    if estimate.sampled and estimate.effective_sample_size < FEW_DRAWS:
-        found.append(
-            "the chains mixed slowly, so the bands are rough, and the model may not suit the "
-            "data. Check it on fresh data, and try SAEM(draws=1000)."
-        )
     return found

@@ -9,6 +9,7 @@ from jaxsysid.band import Band
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.models import parameters
 from jaxsysid.models.ode import ODE
+from jaxsysid.models.structured import Symmetric
 from jaxsysid.summary.comparison import MOST_LISTED, Rows, listed
 
 CORRELATED = 1.5  # times the variances that independent errors would give
@@ -23,15 +24,10 @@ class Entry(NamedTuple):
 
 def entries(estimate: GreyEstimate) -> list[Entry]:
     """The parameters that are not fixed."""
-
-    def entry(path: tuple, parameter: parameters.Parameter, band: Band, seen: np.ndarray) -> None:
-        name = jax.tree_util.keystr(path, simple=True, separator=".") or "p"
-        found.append(Entry(name, parameter, band, seen))
-
-    found: list[Entry] = []
-    trees = estimate.model.params, *jax.device_get((estimate.parameters(), estimate.determined))
-    jax.tree.map_with_path(entry, *trees, is_leaf=parameters.is_parameter)
-    return [entry for entry in found if entry.parameter.size]
+    bands, seen = jax.device_get((estimate.parameters(), estimate.determined))
+    bands = jax.tree.leaves(bands, is_leaf=lambda node: isinstance(node, Band))
+    parts = zip(parameters.named(estimate.model.params), bands, jax.tree.leaves(seen), strict=True)
+    return [Entry(*named, band, seen) for named, band, seen in parts if named[1].size]
 
 
 def rows(estimate: GreyEstimate, errors: list[np.ndarray]) -> Rows:
@@ -45,7 +41,7 @@ def rows(estimate: GreyEstimate, errors: list[np.ndarray]) -> Rows:
 def _elements(entry: Entry) -> Rows:
     name, parameter, band, determined = entry
     shown = np.asarray((band.lower < band.upper) | (band.value != 0))  # not a structure's zeros
-    if isinstance(parameter, parameters.Symmetric):
+    if isinstance(parameter, Symmetric):
         shown = np.triu(shown)
     if shown.sum() > 2 * MOST_LISTED:
         extent = f"from {band.value.min():.5g} to {band.value.max():.5g}"
@@ -60,7 +56,7 @@ def _elements(entry: Entry) -> Rows:
     return found
 
 
-def notes(estimate: GreyEstimate, score: float) -> list[str]:
+def notes(estimate: GreyEstimate, score: float, time: float) -> list[str]:
     found, every = [estimate.warning] if estimate.warning else [], entries(estimate)
     if blind := [entry.name for entry in every if not entry.determined.all()]:
         precision = " Or float32 cannot resolve them." * (estimate.axes.dtype == np.float32)
@@ -72,6 +68,11 @@ def notes(estimate: GreyEstimate, score: float) -> list[str]:
         found.append(f"{listed(pinned)} ended at a limit, which may keep the fit from the data.")
     if estimate.history is not None:
         found.append("the intervals include the distance that the learning law had yet to go.")
+    elif estimate.sampled and time > 2 * CORRELATED:
+        found.append(
+            f"the errors are correlated over about {time:.0f} samples. The posterior assumes "
+            "independent errors, so it is too narrow; IterativeLearning() allows for them."
+        )
     elif estimate.inflation > CORRELATED:
         found.append(
             "the errors are correlated, so the model is not exact or the system is disturbed. "

@@ -10,6 +10,8 @@ from jaxsysid.status import Status
 from jaxsysid.summary import blocks, grey
 from jaxsysid.summary.comparison import Comparison, listed
 
+FEW_DRAWS = 20
+
 
 def describe(estimate: Estimate) -> str:
     if np.ndim(estimate.status):
@@ -33,7 +35,15 @@ def describe(estimate: Estimate) -> str:
         notes += blocks.notes(estimate, 1 if idle or scores[0] >= 0.99 else time)
     elif isinstance(estimate, GreyEstimate):
         rows += grey.rows(estimate, errors)
-        notes += grey.notes(estimate, min(scores))
+        notes += grey.notes(estimate, min(scores), time)
+    if isinstance(estimate, BlockEstimate | GreyEstimate) and estimate.sampled:
+        effective = estimate.effective_sample_size
+        rows.append(("effective draws", f"{effective:.0f}, for the worst unknown"))
+        if effective < FEW_DRAWS:
+            notes.append(
+                "the chains mixed slowly, so the bands are rough, and the model may not suit the "
+                "data. Check it on fresh data, and try SAEM(draws=1000)."
+            )
     kind, fits = "one-step" if estimate.filtered else "free-run", [f"{s:.3f}" for s in scores]
     rows.append((f"{kind} fit", f"{listed(fits)} on the fitted data (1 is perfect, 0 is the mean)"))
     lines = [title] + [f"  {name:<16} {text}" for name, text in rows]

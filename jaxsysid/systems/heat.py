@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsysid.models.ode import ODE
-from jaxsysid.models.parameters import Curve, Positive
+from jaxsysid.models.parameters import Positive
+from jaxsysid.models.structured import Curve
 
 CELLS = 20
 SENSORS = np.arange(2, CELLS, 3)

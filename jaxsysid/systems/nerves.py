@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxsysid.data import as_floats
 from jaxsysid.models.ode import ODE
-from jaxsysid.models.parameters import Fixed, Parameter, Symmetric, as_parameter
+from jaxsysid.models.parameters import Fixed, Parameter, as_parameter
+from jaxsysid.models.structured import Symmetric
 
 AXON_DT = 0.04
 REST = -60.0

@@ -1,0 +1,47 @@
+"""`posterior`: a model's log density, evidence, covariance and mean, for use in other programs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxsysid._tools import is_traced, replace
+from jaxsysid.data import Data, as_floats, unnamed
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.fit import Model, checked_arguments, checked_data, family
+from jaxsysid.methods.posterior import Posterior
+from jaxsysid.status import FitError, Status
+
+
+def posterior(
+    model: Model | Estimate, data: Data | Sequence[Data] | None = None, *, noise: Any = None
+) -> Posterior:
+    """The posterior of a model's unknowns under Gaussian noise, at its present hyperparameters.
+
+    `model` is an estimate, whose own data are the default, or a model with every size given. A
+    block model keeps its priors, units and knots. `noise` is the standard deviation of each output:
+    by default a block model's own, while a grey-box model's is integrated out.
+    """
+    if isinstance(model, Estimate):
+        model.raise_if_failed()
+        if data is None:
+            pairs = zip(model.data, model.weights, strict=True)  # without its gross errors
+            data = [replace(e, y=jnp.where(weight > 0, e.y, jnp.nan)) for e, weight in pairs]
+        model = model.model
+    model = checked_arguments(model, None, jnp.zeros(()))[0]
+    kind, experiments = family(model), checked_data(model, data)  # type: ignore[arg-type]
+    if kind.is_open(model):
+        raise ValueError(f"{model} leaves a size open. Fit it first, and pass the estimate.")
+    if noise is not None:
+        noise, shape = as_floats(noise, "noise"), experiments[0].y.shape[1:]
+        if noise.shape not in ((), shape) or not (is_traced(noise) or jnp.all(noise > 0)):
+            raise ValueError(
+                f"noise must be positive: one number or one for each output, not {noise}."
+            )
+        noise = jnp.broadcast_to(noise, shape).reshape(-1, 1)
+    if not is_traced(experiments):
+        kind.check(model, experiments)
+    found = kind.posterior(model, unnamed(experiments), noise)
+    if not is_traced(found.status) and not found.ok:
+        raise FitError(Status(int(found.status)))
+    return found
