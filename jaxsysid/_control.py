@@ -1,4 +1,4 @@
-"""Branches and loops under which the members of a batch need not all wait for the slowest."""
+"""Branches and loops that stay fast in a batch, and on a GPU."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,7 +12,16 @@ from jaxsysid._tools import choose
 T = TypeVar("T")
 
 SHARE = 8  # one in so many members of a batch takes a step at a time
-FILLS_A_GPU = 1024  # members
+FILLS_A_GPU = 2**28  # numbers in a step: with fewer, launching its kernels takes the time
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def unrolled(times: int) -> int:
+    """For a `scan` of small steps. A GPU pays for each step's launch, and a CPU for compiling."""
+    return 1 if on_cpu() else times
 
 
 def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:
@@ -38,16 +47,19 @@ def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], s
     leaves, tree = jax.tree.flatten(state)
     (test, seen), (body, used) = _explicit(going, state), _explicit(step, state)
 
-    @jax.custom_batching.custom_vmap
-    def loop(leaves: list[Array], seen: list[Array], used: list[Array]) -> list[Array]:
+    def plain(leaves: list[Array], seen: list[Array], used: list[Array]) -> list[Array]:
         return jax.lax.while_loop(lambda x: test(x, seen)[0], lambda x: body(x, used), leaves)
+
+    loop = jax.custom_batching.custom_vmap(plain)
 
     @loop.def_vmap
     def batched(size: int, mapped: list, *arguments: list[Array]) -> tuple[list[Array], list[bool]]:
         leaves, seen, used = arguments
-        seen_axes, used_axes = ([0 if m else None for m in part] for part in mapped[1:])
-        least = 1 if jax.default_backend() == "cpu" else FILLS_A_GPU
-        places = min(max(size // SHARE, least), size)
+        _, seen_axes, used_axes = axes = [[0 if m else None for m in part] for part in mapped]
+        each = sum(x.size for x, m in zip(leaves + used, mapped[0] + mapped[2], strict=True) if m)
+        places = max(size // SHARE, 1 if on_cpu() else FILLS_A_GPU * size // max(each, 1))
+        if 2 * places > size:
+            return jax.vmap(plain, axes)(*arguments), [True] * len(leaves)
 
         def waiting(leaves: list[Array]) -> Bool[Array, " size"]:
             return jax.vmap(test, (0, seen_axes))(leaves, seen)[0]

@@ -16,7 +16,6 @@ from jax.sharding import Mesh
 T = TypeVar("T")
 
 CPU_MEMORY = 2e9  # bytes
-COPIES = 4  # of a fit's entries that it holds at once
 MOST_TURNS = 32
 MOST_WIDTH = 16_384  # members: past this a GPU gains nothing, and progress is lost in larger steps
 
@@ -53,17 +52,17 @@ class Hardware:
         threads = max(_cores() // len(local), 1) if self.cpu else 2
         self.threads = 1 if self.shared else threads
 
-    def layout(self, entries: int, count: int, cpu_entries: int) -> Layout:
-        """For `count` members of so many `entries`, of which a CPU vectorises `cpu_entries`."""
-        room = int(self.memory / (COPIES * entries * jax.numpy.result_type(float).itemsize))
+    def layout(self, count: int, footprint: int, cpu_width: int) -> Layout:
+        """For `count` members that each hold so many numbers. A CPU vectorises `cpu_width`."""
+        room = int(self.memory / (footprint * jax.numpy.result_type(float).itemsize))
         threads = int(np.clip(room, 1, self.threads))
         room, each = max(room // threads, 1), math.ceil(count / self.mesh.size)
-        widest = np.clip(cpu_entries // entries if self.cpu else MOST_WIDTH, 1, room)
+        widest = np.clip(cpu_width if self.cpu else MOST_WIDTH, 1, room)
         lanes = threads if self.cpu else 1
         needed = lanes * math.ceil(each / widest / lanes)
         width = math.ceil(each / needed)
         # Turns share their working memory, which a CPU is slow to hand out afresh.
-        most = int(np.clip(COPIES * (room // width - 1), 1, MOST_TURNS)) if self.cpu else 1
+        most = int(np.clip(2 * (room // width - 1), 1, MOST_TURNS)) if self.cpu else 1
         used = math.ceil(needed / lanes / math.ceil(needed / lanes / most))
         used = max(used // 4, 1) if threads > 1 and needed < 4 * lanes * most else used
         # With fixed turns, batches of any size share one program.

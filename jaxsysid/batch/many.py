@@ -121,7 +121,9 @@ class _Run:
         left = group.indices[~np.isin(group.indices, [i for c in kept for i in c.group.indices])]
         self.hardware.agree(lambda: digest(left), "Every process must see the same folder.")
         entries = kind.entries(kind.sized(model, first), group.padded(first), method)
-        layout = self.hardware.layout(entries, len(group.indices), kind.CPU_ENTRIES)
+        layout = self.hardware.layout(
+            len(group.indices), kind.COPIES * entries, kind.CPU_ENTRIES // entries
+        )
         size = 1 if kind.is_open(model) else layout.chunk
 
         def job(start: int) -> Chunk:

@@ -23,6 +23,7 @@ from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.status import Progress, Status, first_failure
 
+COPIES = 2  # of its entries that a fit holds at once
 CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
 
 

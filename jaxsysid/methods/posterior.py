@@ -224,8 +224,8 @@ def draw(
     """Positions, and whether the chains were stuck."""
     steps = burn_in + draws * MOST_THINNING
     keys = jax.random.split(key, (steps + 1, chains))
-    rows = jax.random.normal(keys[0, 0], (steps + 1, chains, posterior.size)).at[0].set(0)
-    _, kept, moves = slice.walk(keys[1:], posterior.remainder, rows, lambda z: z)
+    momenta = jax.random.normal(keys[0, 0], (steps, chains, posterior.size))
+    _, kept, moves = slice.walk(keys[1:], posterior.remainder, 0 * momenta[0], momenta, lambda z: z)
     return kept[burn_in::MOST_THINNING].swapaxes(0, 1), moves.stuck.mean() > 0.5
 
 

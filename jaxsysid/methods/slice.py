@@ -1,19 +1,20 @@
 """Elliptical slice sampling, by blackjax's kernel."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
+from jaxsysid._control import when
 from jaxsysid._tools import Scalar, import_late
 from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
 
-Position = Float[Array, " n"]
+Position: TypeAlias = PyTree[Array]
 Turn = Float[Array, "2"]  # the cosine and the sine of an angle
 COLLAPSED = 1e-7  # radians
 
@@ -45,7 +46,7 @@ def slice_step(
         return (turn[0] > 0) & (jnp.abs(turn[1]) < COLLAPSED)
 
     def turned(turn: Turn) -> Position:
-        return turn[0] * position + turn[1] * momentum
+        return jax.tree.map(lambda a, b: turn[0] * a + turn[1] * b, position, momentum)
 
     def relative(turn: Turn) -> Scalar:
         change = log_density(turned(turn)) - reference
@@ -55,7 +56,7 @@ def slice_step(
     kernel = ess.elliptical_proposal(relative, lambda *_: across, jnp.zeros(()))
     (turn, change), _ = kernel(key, ess.EllipSliceState(here, jnp.where(valid, 0.0, -jnp.inf)))
     stuck = collapsed(turn)
-    end = jnp.where(stuck, position, turned(turn))
+    end = turned(jnp.where(stuck, here, turn))
     return end, jnp.where(stuck, value, reference + change), Move(turn[0], stuck)
 
 
@@ -85,40 +86,45 @@ def sample(
     first_centre = centre[first] @ problem.lead
 
     def log_remainder(position: Position) -> Scalar:
-        normal, white, change, signal = jnp.split(position, [n, 2 * n, 3 * n])
+        (normal, white, change), signal = position
         energy = problem.energy(model.with_coefficients(centre + change), first_centre + signal)
         return (normal**2 - white * (white + 2 * white_centre)) @ jnp.full(n, 0.5) - energy
 
+    def lifted(normals: Float[Array, "*batch size"]) -> Position:
+        white = normals @ ellipse.axes
+        changes = ellipse.shift(white)
+        return jnp.stack([normals, white, changes], axis=-2), changes[..., first] @ problem.lead
+
     keys = jax.random.split(key, (steps + 1, chains))
-    normals = jnp.vstack([normals, jax.random.normal(keys[0, 0], (steps * chains, n))])
-    white = normals @ ellipse.axes
-    changes = ellipse.shift(white)
-    rows = jnp.hstack([normals, white, changes, changes[:, first] @ problem.lead])
-    rows = rows.reshape(steps + 1, chains, -1)  # the start, then each step's momentum
-    ends, changes, moves = walk(keys[1:], log_remainder, rows, lambda p: p[:, 2 * n : 3 * n], skip)
-    return Run(ends[:, :n], centre + changes, moves)
+    momenta = lifted(jax.random.normal(keys[0, 0], (steps, chains, n)))
+    ends, changes, moves = walk(
+        keys[1:], log_remainder, lifted(normals), momenta, lambda p: p[0][:, 2], skip
+    )
+    return Run(ends[0][:, 0], centre + changes, moves)
 
 
 def walk(
     keys: PRNGKeyArray,
     log_density: Callable[[Position], Scalar],
-    rows: Float[Array, "1+steps chains n"],
-    keep: Callable[[Float[Array, "chains n"]], Float[Array, "chains k"]],
+    starts: Position,
+    momenta: Position,
+    keep: Callable[[Position], Float[Array, "chains k"]],
     skip: ArrayLike = 0,
-) -> tuple[Float[Array, "chains n"], Float[Array, "steps chains k"], Move]:
-    """Where chains end, a part of each position on the way, and each move.
+) -> tuple[Position, Float[Array, "steps chains k"], Move]:
+    """Where some chains end, what `keep` takes of them on the way, and each move.
 
-    `rows` holds their start, and then each step's momentum.
+    `keys` and `momenta` have the axes of steps and chains. The first `skip` steps stay put.
     """
+    every = jax.vmap(slice_step, (0, None, 0, 0, 0))
+    stay = Move(jnp.ones(keys.shape[1]), jnp.zeros(keys.shape[1], bool))
 
-    def advance(i: Array, state: tuple) -> tuple:
-        positions, values, kept = state
-        positions, values, moves = jax.vmap(slice_step, (0, None, 0, 0, 0))(
-            keys[i], log_density, positions, values, rows[i + 1]
+    def advance(state: tuple, step: tuple) -> tuple[tuple, Array]:
+        i, own, momenta = step
+        positions, values, moves = when(
+            i >= skip, lambda: every(own, log_density, *state, momenta), (*state, stay)
         )
-        return positions, values, kept.at[i].set(jnp.column_stack([keep(positions), *moves]))
+        return (positions, values), jnp.column_stack([keep(positions), *moves])
 
-    first, values = refused((rows[0], jax.vmap(log_density)(rows[0])), SAMPLER)
-    kept = jnp.zeros((*keys.shape[:2], keep(first).shape[1] + 2))
-    ends, _, kept = jax.lax.fori_loop(skip, len(keys), advance, (first, values, kept))
+    state = refused((starts, jax.vmap(log_density)(starts)), SAMPLER)
+    (ends, _), kept = jax.lax.scan(advance, state, (jnp.arange(len(keys)), keys, momenta))
     return ends, kept[..., :-2], Move(kept[..., -2], kept[..., -1] > 0)

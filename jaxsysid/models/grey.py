@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxsysid._control import unrolled
 from jaxsysid._tools import blank, precise, replace, take
 from jaxsysid.data import as_arrays, as_input, as_past
 from jaxsysid.models import parameters
@@ -46,6 +47,8 @@ class GreyBox(eqx.Module):
     output: Function = eqx.field(static=True)
     params: PyTree[Parameter]
     x0: State | jax.tree_util.Partial
+
+    UNROLL: ClassVar[int] = 1
 
     def __init__(self, dynamics: Function, output: Function, params: PyTree, x0: Any) -> None:
         if not (callable(dynamics) and callable(output)):
@@ -129,7 +132,7 @@ class GreyBox(eqx.Module):
             return following, (state[0], y)
 
         lost = blank(lambda: self._step(values, start, None, take(drive, 0))[0][1])
-        return jax.lax.scan(step, (start, lost), drive)[1]
+        return jax.lax.scan(step, (start, lost), drive, unroll=unrolled(self.UNROLL))[1]
 
     def starts_only(self, drive: Drive) -> list[bool]:
         """For each parameter, whether `x0` reads it and the equations do not."""
@@ -189,6 +192,8 @@ class StateSpace(GreyBox):
     `params` holds the starting values, under any names. `x0` is the initial state, or a function
     of `p` if it is to be estimated; parameters that only it reads belong to each experiment.
     """
+
+    UNROLL: ClassVar = 8
 
     def __init__(self, step: Function, output: Function, params: PyTree, x0: Any) -> None:
         super().__init__(step, output, params, x0)

@@ -17,6 +17,7 @@ from jaxsysid.models.static import Spline, Static
 
 KNOTS = 24
 REACH = 4.0  # the module's input spans about ±3 on the data, as a normal signal would
+LEEWAY = 0.3  # the prior standard deviation of a weight's change
 LESSONS = 2000  # steps of Adam
 MOST_WEIGHTS = 1_000_000
 
@@ -82,7 +83,7 @@ class Network(Static):
 
     @precise
     def imitating(self, fitted: Block) -> Self:
-        optax, grid = import_late("optax"), jnp.linspace(-1, 1, 128) / self.MARGIN
+        optax, grid = import_late("optax"), jnp.linspace(-1, 1, 128)
         target = fitted.evaluate(fitted.coefficients, grid)
         adam = optax.adam(optax.cosine_decay_schedule(0.01, LESSONS))
 
@@ -99,7 +100,7 @@ class Network(Static):
         return replace(
             self.with_weights(weights),
             coefficients=jnp.asarray(self.identity(self.size), float),
-            freedom=cholesky(slopes @ slopes.T),
+            freedom=LEEWAY * cholesky(slopes @ slopes.T),
             input_units=fitted.input_units,
             output_units=fitted.output_units,
         )

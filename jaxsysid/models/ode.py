@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxsysid._control import unrolled
 from jaxsysid._tools import Scalar, choose, epsilon, import_late, replace
 from jaxsysid.data import as_floats
 from jaxsysid.models.block import checked_size
@@ -115,7 +116,7 @@ def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
 
     zero = jax.tree.map(jnp.zeros_like, x)
     stages = jnp.asarray(np.column_stack([times, weights, np.roll(nodes, -1)]))
-    return jax.lax.scan(stage, (zero, zero, x), stages)[0][0]
+    return jax.lax.scan(stage, (zero, zero, x), stages, unroll=unrolled(4))[0][0]
 
 
 def _plus(x: State, times: ArrayLike, direction: State) -> State:
