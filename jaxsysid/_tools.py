@@ -56,6 +56,11 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def bound(method: Callable[..., T]) -> Any:
+    """A module's method that `jit` and `scan` accept. They hash it, which Equinox's own refuse."""
+    return property(lambda self: jax.tree_util.Partial(method, self), doc=method.__doc__)
+
+
 def import_late(name: str) -> ModuleType:
     """Import at first use, even under a trace.
 

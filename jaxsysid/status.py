@@ -1,7 +1,7 @@
 """How a fit ended. Codes are integers, so that they pass through `jit` and `vmap`."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
@@ -79,9 +79,9 @@ class FitError(ValueError):
         return f"Cannot fit: {self.status.message}" + (f" ({self.detail})." if self.detail else ".")
 
 
-def first_failure(failures: dict[Status, Bool[ArrayLike, ""]]) -> Int[Array, ""]:
+def first_failure(failures: Mapping[Status, Bool[ArrayLike, ""]]) -> Int[Array, ""]:
     """The first status whose condition holds, or OK."""
     code = jnp.int32(Status.OK)
-    for status, failed in reversed(failures.items()):
+    for status, failed in reversed(list(failures.items())):
         code = jnp.where(failed, jnp.int32(status), code)
     return code

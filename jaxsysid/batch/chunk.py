@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from jaxsysid._tools import blank, stack, take
 from jaxsysid.batch.groups import Group, Indices
@@ -22,10 +22,10 @@ SPLIT, WHOLE = PartitionSpec(None, "members"), PartitionSpec()
 class Settings(NamedTuple):
     model: Model
     method: Method
-    key: Array  # its raw data, which unlike a key can stay on the host
+    key: PRNGKeyArray
 
     def fit(self, experiments: Experiments, index: Int[Array, ""] | int) -> Estimate:
-        key = jax.random.fold_in(jax.random.wrap_key_data(self.key), index)
+        key = jax.random.fold_in(self.key, index)
         return fit_or_flag(self.model, experiments, self.method, key)
 
 
@@ -69,11 +69,11 @@ def fit_chunk(
 
 
 @functools.partial(jax.jit, static_argnames="mesh")
-def _fit_stack(settings: Settings, work: tuple, turns: int, mesh: Mesh) -> Estimate:
+def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) -> Estimate:
     """`work` holds the experiments and the indices, with the axes of turns and members first."""
 
     @jax.shard_map(mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=SPLIT, check_vma=False)
-    def on_each_device(settings: Settings, work: tuple, turns: Array) -> Estimate:
+    def on_each_device(settings: Settings, work: tuple, turns: ArrayLike) -> Estimate:
         def fitted(turn: Array) -> Estimate:
             if work[1].shape[1] == 1:  # `vmap` would turn its branches into selections
                 return stack([settings.fit(*take(work, (turn, 0)))])

@@ -23,6 +23,8 @@ def digest(tree: Any) -> str:
     """Of the values and shapes of a pytree's arrays."""
     total = hashlib.sha256()
     for leaf in jax.tree.leaves(tree, is_leaf=lambda node: node is None):
+        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
         array = np.asarray(() if leaf is None else leaf)
         total.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
     return total.hexdigest()

@@ -56,7 +56,7 @@ def fit_many(
     members = [checked_data(model, data) for data in datasets]
     if is_traced((model, method, key, members[:1], jnp.zeros(()))):
         raise ValueError("fit_many runs on the host. Inside a trace, use jax.vmap over fit.")
-    settings = jax.device_get(Settings(model, method, jax.random.key_data(key)))
+    settings = jax.device_get(Settings(model, method, key))
     hardware = Hardware(devices, memory)
     if hardware.shared and family(model).is_open(model):
         raise ValueError(f"Across processes every size must be given, but {model} leaves one open.")
@@ -98,7 +98,7 @@ class _Run:
                     self.report(self.done, len(self.members))
         # In an order that does not depend on how the members were chunked.
         for form in sorted(remedies, key=lambda form: min(retries[form])):
-            self.fit(Settings(*remedies[form], settings.key), sorted(set(retries[form])))
+            self.fit(Settings._make((*remedies[form], settings.key)), sorted(set(retries[form])))
 
     def _spare(self, settings: Settings, member: Experiments) -> float:
         """How many samples of padding cost less than one more compilation."""

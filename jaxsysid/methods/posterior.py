@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxsysid._tools import Scalar, by_precision, is_traced, precise, replace
+from jaxsysid._tools import Scalar, bound, by_precision, is_traced, precise, replace
 from jaxsysid.methods import slice
 from jaxsysid.methods.criterion import Context, Squared
 from jaxsysid.methods.curvature import Matrix, inverse_root
@@ -89,6 +89,7 @@ class Posterior(eqx.Module):
     def change(self, z: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
         return self.fit.change + z @ self.axes
 
+    @bound
     @precise
     def log_prior(self, z: Vector) -> Scalar:
         """As a density of `z`. An unknown with no prior has a flat one."""
@@ -98,6 +99,7 @@ class Posterior(eqx.Module):
             sizes + jnp.log(jnp.diag(self.axes)) - precision * (self.change(z) - mean) ** 2 / 2
         )
 
+    @bound
     @precise
     def log_density(self, z: Vector) -> Scalar:
         """The joint density of `z` and the measured outputs: the posterior, up to the evidence."""
@@ -151,6 +153,7 @@ class Posterior(eqx.Module):
         # Averaging differences keeps float32's precision on a large offset.
         return jax.tree.map(lambda v: v[0] + precise(jnp.tensordot)(weights, v - v[0], 1), values)
 
+    @bound
     def remainder(self, z: Vector) -> Scalar:
         """The log density over that of the Laplace approximation, less its value at the mode."""
         (mean, precision), shift = self.task.pull, z @ self.axes

@@ -1,5 +1,6 @@
 """The tuned solver from end to end: a pilot fit, then rounds of adapting and descending."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -27,7 +28,9 @@ def solve(
     task: Task, criterion: Criterion, tolerance: ArrayLike, steps: int, search: bool
 ) -> Descent:
     """With `search` it looks past local minima. The result is differentiable."""
-    trail = solved(lambda *given: _solve(*given, steps, search), task, criterion, tolerance)
+    trail = solved(
+        functools.partial(_solve, steps=steps, search=search), task, criterion, tolerance
+    )
     return retraced(_retrace, trail, task, criterion).fit
 
 

@@ -119,9 +119,9 @@ def walk(
     stay = Move(jnp.ones(keys.shape[1]), jnp.zeros(keys.shape[1], bool))
 
     def advance(state: tuple, step: tuple) -> tuple[tuple, Array]:
-        i, own, momenta = step
+        (i, own, momenta), (positions, values) = step, state
         positions, values, moves = when(
-            i >= skip, lambda: every(own, log_density, *state, momenta), (*state, stay)
+            i >= skip, lambda: every(own, log_density, positions, values, momenta), (*state, stay)
         )
         return (positions, values), jnp.column_stack([keep(positions), *moves])
 

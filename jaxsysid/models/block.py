@@ -1,7 +1,6 @@
 """What every block shares, and what it tells the methods about itself."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxsysid._tools import Scalar, precise, replace, rms
+from jaxsysid._tools import Scalar, bound, precise, replace, rms
 from jaxsysid.data import as_floats, as_past, as_signal, with_past
 from jaxsysid.models.priors import Prior
 
@@ -74,10 +73,13 @@ class System(eqx.Module):
             raise ValueError("past must be a number, or an array of earlier inputs.")
         return self.state_after(with_past(jnp.zeros(1), as_past(past), self.memory))
 
-    @property
-    def step(self) -> Callable[[State, ArrayLike], tuple[State, Scalar]]:
-        """`step(state, u)` gives the next state and this sample's output, as `lax.scan` expects."""
-        return jax.tree_util.Partial(_step, self)  # `scan` cannot hash a module's method
+    @bound
+    @precise
+    def step(self, state: State, u: ArrayLike) -> tuple[State, Scalar]:
+        """The next state and this sample's output, as `lax.scan` expects."""
+        if jnp.size(u) != 1:
+            raise ValueError(f"step takes one sample, not an array of shape {jnp.shape(u)}.")
+        return self.advance(state, jnp.asarray(u, float).reshape(()))
 
     def state_after(self, x: Float[Array, " memory+1"]) -> State:
         """The state in which the last of these inputs finds it."""
@@ -86,13 +88,6 @@ class System(eqx.Module):
     def advance(self, state: State, u: Scalar) -> tuple[State, Scalar]:
         window = jnp.append(state, u)
         return window[1:], self.apply(window)[0]
-
-
-@precise
-def _step(system: System, state: State, u: ArrayLike) -> tuple[State, Scalar]:
-    if jnp.size(u) != 1:
-        raise ValueError(f"step takes one sample, not an array of shape {jnp.shape(u)}.")
-    return system.advance(state, jnp.asarray(u, float).reshape(()))
 
 
 class Block(System):

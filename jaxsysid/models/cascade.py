@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -29,8 +29,8 @@ class Cascade(System):
     blocks: tuple[Block, ...]
     noise: Gaussian
 
-    def __init__(self, *blocks: Block | eqx.Module, noise: Gaussian | None = None) -> None:
-        blocks = tuple(Network(block) if _is_bare(block) else block for block in blocks)  # type: ignore
+    def __init__(self, *blocks: Any, noise: Gaussian | None = None) -> None:
+        blocks = tuple(Network(block) if _is_bare(block) else block for block in blocks)
         if not blocks or not all(isinstance(block, Block) for block in blocks):
             raise TypeError("A model is made of one or more blocks, such as FIR(50) and Spline().")
         self.blocks = blocks

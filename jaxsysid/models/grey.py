@@ -12,7 +12,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsysid._control import unrolled
-from jaxsysid._tools import blank, precise, replace, take
+from jaxsysid._tools import blank, bound, precise, replace, take
 from jaxsysid.data import as_arrays, as_input, as_past
 from jaxsysid.models import parameters
 from jaxsysid.models.parameters import Parameter, each
@@ -105,13 +105,19 @@ class GreyBox(eqx.Module):
         x = self.initial(as_arrays(x0, "x0"))
         return Running(x, jax.tree.map(jnp.zeros_like, x), jnp.int32(0))
 
-    @property
-    def step(self) -> Callable[[Running, Any], tuple[Running, Float[Array, "*outputs"]]]:
-        """`step(state, u)` gives the next state and this sample's output, as `lax.scan` expects.
+    @bound
+    @precise
+    def step(self, state: Running, u: Any) -> tuple[Running, Float[Array, "*outputs"]]:
+        """The next state and this sample's output, as `lax.scan` expects.
 
         The input is held until the next sample, as a controller's is.
         """
-        return jax.tree_util.Partial(_step, self)  # `scan` cannot hash a module's method
+        if not isinstance(state, Running):
+            raise TypeError("step takes the state that model.initial_state(x0) gives.")
+        u = None if u is None else jnp.asarray(u, float).squeeze()
+        drive = Drive(state.sample, u, None if u is None else u[None])
+        (x, lost), y = self._step(self.values, state.x, state.lost, drive)
+        return Running(x, state.lost if lost is None else lost, state.sample + 1), y.squeeze()
 
     def stepper(self) -> Stepper:
         """A function for `lax.scan`: from a state and a drive to the next state and the output."""
@@ -158,16 +164,6 @@ class GreyBox(eqx.Module):
 
     def _at(self, values: PyTree[Array], sample: Any) -> PyTree[Array]:
         return each(lambda parameter, value: parameter.at(value, sample), self.params, values)
-
-
-@precise
-def _step(model: GreyBox, state: Running, u: Any) -> tuple[Running, Float[Array, "*outputs"]]:
-    if not isinstance(state, Running):
-        raise TypeError("step takes the state that model.initial_state(x0) gives.")
-    u = None if u is None else jnp.asarray(u, float).squeeze()
-    drive = Drive(state.sample, u, None if u is None else u[None])
-    (x, lost), y = model._step(model.values, state.x, state.lost, drive)
-    return Running(x, state.lost if lost is None else lost, state.sample + 1), y.squeeze()
 
 
 @dataclasses.dataclass(frozen=True)

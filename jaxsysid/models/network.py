@@ -47,7 +47,7 @@ class Network(Static):
     MARGIN: ClassVar = Spline.MARGIN
 
     def __init__(self, module: Callable[[Array], Array]) -> None:
-        Block.__init__(self, 1 + KNOTS, _Held(1 + KNOTS))
+        Block.__init__(self, 1 + KNOTS, _Held(1 + KNOTS))  # type: ignore[call-arg, arg-type]
         arrays, rest = eqx.partition(module, eqx.is_array)
         self.arrays = jax.tree.map(
             lambda x: x.astype(float) if eqx.is_inexact_array(x) else x, arrays
@@ -95,7 +95,7 @@ class Network(Static):
             return state[0] + change, memory
 
         weights, _ = jax.lax.fori_loop(0, LESSONS, lesson, (self.weights, adam.init(self.weights)))
-        knots = fitted.identity(KNOTS).astype(float)
+        knots = jnp.asarray(fitted.identity(KNOTS), float)
         slopes = jax.jacrev(lambda w: jax.vmap(self.with_weights(w)._alone)(knots))(weights)
         return replace(
             self.with_weights(weights),
