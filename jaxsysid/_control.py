@@ -56,7 +56,9 @@ def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], s
     def batched(size: int, mapped: list, *arguments: list[Array]) -> tuple[list[Array], list[bool]]:
         leaves, seen, used = arguments
         _, seen_axes, used_axes = axes = [[0 if m else None for m in part] for part in mapped]
-        each = sum(x.size for x, m in zip(leaves + used, mapped[0] + mapped[2], strict=True) if m)
+        each = sum(
+            jnp.size(x) for x, m in zip(leaves + used, mapped[0] + mapped[2], strict=True) if m
+        )
         places = max(size // SHARE, 1 if on_cpu() else FILLS_A_GPU * size // max(each, 1))
         if 2 * places > size:
             return jax.vmap(plain, axes)(*arguments), [True] * len(leaves)
@@ -74,7 +76,7 @@ def queued_loop(going: Callable[[T], Bool[Array, ""]], step: Callable[[T], T], s
             ]
 
         pairs = zip(leaves, mapped[0], strict=True)
-        leaves = [x if m else jnp.broadcast_to(x, (size, *x.shape)) for x, m in pairs]
+        leaves = [x if m else jnp.broadcast_to(x, (size, *jnp.shape(x))) for x, m in pairs]
         return jax.lax.while_loop(lambda x: waiting(x).any(), serve, leaves), [True] * len(leaves)
 
     return jax.tree.unflatten(tree, loop(leaves, seen, used))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsysid._tools import is_traced, replace
 from jaxsysid.data import Data, as_floats, unnamed
@@ -24,9 +25,11 @@ def posterior(
     """
     if isinstance(model, Estimate):
         model.raise_if_failed()
+        if model.filtered:
+            raise ValueError("This estimate allows for process noise, and a posterior does not.")
         if data is None:
             pairs = zip(model.data, model.weights, strict=True)  # without its gross errors
-            data = [replace(e, y=jnp.where(weight > 0, e.y, jnp.nan)) for e, weight in pairs]
+            data = [replace(e, y=jnp.where(w > 0, e.y, jnp.nan)) for e, w in pairs]
         model = model.model
     model = checked_arguments(model, None, jnp.zeros(()))[0]
     kind, experiments = family(model), checked_data(model, data)  # type: ignore[arg-type]
@@ -34,7 +37,7 @@ def posterior(
         raise ValueError(f"{model} leaves a size open. Fit it first, and pass the estimate.")
     if noise is not None:
         noise, shape = as_floats(noise, "noise"), experiments[0].y.shape[1:]
-        if noise.shape not in ((), shape) or not (is_traced(noise) or jnp.all(noise > 0)):
+        if noise.shape not in ((), shape) or not (is_traced(noise) or _positive(np.asarray(noise))):
             raise ValueError(
                 f"noise must be positive: one number or one for each output, not {noise}."
             )
@@ -42,6 +45,10 @@ def posterior(
     if not is_traced(experiments):
         kind.check(model, experiments)
     found = kind.posterior(model, unnamed(experiments), noise)
-    if not is_traced(found.status) and not found.ok:
+    if not is_traced(found.status) and int(found.status) != Status.OK:
         raise FitError(Status(int(found.status)))
     return found
+
+
+def _positive(x: np.ndarray) -> bool:
+    return bool(np.all((x > 0) & np.isfinite(x)))

@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     GRADIENT_NOT_FINITE = 10
     NOT_CONVERGED = 11
     LOST_IN_ROUNDING = 12
+    NOISE_UNSEEN = 13
 
     @property
     def message(self) -> str:
@@ -50,7 +51,7 @@ _MESSAGES = {
         "Check the equations and the start; for an ODE, raise substeps or pass a diffrax solver"
     ),
     Status.STEP_TOO_COARSE: (
-        "the step is too coarse for the fitted model: halving it changes the output by over 1%. "
+        "the step is too coarse for the fitted model: halving it changes the output too much. "
         "Raise substeps, or pass a diffrax solver if the system is stiff"
     ),
     Status.GRADIENT_NOT_FINITE: (
@@ -61,6 +62,7 @@ _MESSAGES = {
         "the output changes so little in a sample, beside its level, that rounding distorts the "
         'simulation. Enable float64, by jax.config.update("jax_enable_x64", True)'
     ),
+    Status.NOISE_UNSEEN: "the errors are too small or too few to show the noise. Give noise=",
     Status.NOT_CONVERGED: (
         "the criterion was still falling when the iterations ran out. Start nearer, or raise "
         "IterativeLearning(iterations=)"

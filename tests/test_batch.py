@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import jaxsysid as sid
-from jaxsysid.batch import fit_stacks
 
 SYSTEMS = [s for s in sid.systems.random_systems(250, seed=7) if len(s.theta) == 4]
 MODEL, DATA = SYSTEMS[0].model, [system.data for system in SYSTEMS]
@@ -60,11 +59,30 @@ def test_a_failed_member_is_flagged_and_leaves_the_rest_alone(batch, key):
 
 
 def test_vectorised_members_agree_with_those_fitted_in_turn(batch, key):
-    members = {i: (data,) for i, data in enumerate((*DATA[:3], EMPTY))}
-    together = sid.Estimates(list(fit_stacks(MODEL, members, sid.SAEM(), key, 10**9).values()))
-    assert together.ok.tolist() == [True, True, True, False]
-    for one, other in zip(together[:3], batch, strict=False):
-        assert sid.fit_score(one.impulse_response().value, other.impulse_response().value) > 0.99
+    u, y = (np.stack([getattr(d, name) for d in (*DATA[:15], EMPTY)]) for name in "uy")
+
+    @jax.vmap
+    def fit(u, y, i):
+        estimate = sid.fit(MODEL, sid.Data(u, y, past=0.0), key=jax.random.fold_in(key, i))
+        return estimate.ok, estimate.impulse_response().value
+
+    ok, responses = jax.jit(fit)(u, y, np.arange(16))
+    assert ok.tolist() == [True] * 15 + [False]
+    for response, other in zip(responses[:15], batch, strict=False):
+        assert sid.fit_score(response, other.impulse_response().value) > 0.98
+
+
+def test_the_papers_sweep_over_its_exponent_is_one_call(key, float64, compilations):
+    def noise(exponent):
+        method = sid.SAEM(iterations=6, chains=1, draws=8, exponent=exponent, tuned=False)
+        return sid.fit(MODEL, DATA[0], method, key=key).model.noise.std
+
+    sweep = jax.jit(jax.vmap(noise))
+    first, compiled = sweep(np.array([0.2, 0.6, 1.0])), len(compilations)
+    second = sweep(np.array([1.0, 0.4, 0.2]))
+    assert len(compilations) == compiled and len(np.unique(first)) == 3
+    np.testing.assert_allclose(second[::2], first[::-2])
+    np.testing.assert_allclose(noise(0.6), first[1], rtol=1e-6)
 
 
 def test_twenty_fits_of_one_shape_compile_once_and_keep_no_arrays(batch, key, compilations):
@@ -96,3 +114,12 @@ def test_an_open_size_is_refused_under_a_trace(key):
         jax.jit(lambda data: sid.fit(sid.Wiener(), data, key=key))(DATA[0])
     with pytest.raises(ValueError, match="every size must be given"):
         jax.vmap(lambda key: sid.fit(sid.Wiener(), DATA[0], key=key))(jax.random.split(key))
+
+
+def test_a_padded_record_gives_what_it_would_alone(key, float64):
+    model = sid.Wiener(sid.FIR(8), sid.Spline(8))
+    records = [sid.systems.plant(radius=(0.3, 0.5)).record(n)[0] for n in (150, 120)]
+    padded = sid.fit_many(model, records, key=key)[1]
+    alone = sid.fit(model, records[1], key=jax.random.fold_in(key, 1))
+    np.testing.assert_allclose(padded.draws, alone.draws, atol=1e-7)
+    assert len(padded.weights[0]) == len(padded.data[0].y) == 120

@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     key: PRNGKeyArray
 
     def fit(self, experiments: Experiments, index: Int[Array, ""] | int) -> Estimate:
-        key = jax.random.fold_in(self.key, index)
+        key = jax.random.fold_in(self.key, index) if self.method.SAMPLES else self.key
         return fit_or_flag(self.model, experiments, self.method, key)
 
 

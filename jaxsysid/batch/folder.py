@@ -30,20 +30,22 @@ def digest(tree: Any) -> str:
     return total.hexdigest()
 
 
-class Shelf:
-    """The files of one group, under one model and method.
+class Program:
+    """A member's traced fit. Its text covers the static settings and the user's own functions."""
 
-    They are named by the text of its traced program, which covers the user's own functions.
-    """
-
-    def __init__(self, folder: Path, settings: Settings, group: Group, member: Experiments) -> None:
+    def __init__(self, settings: Settings, group: Group, member: Experiments) -> None:
         model = family(settings.model).sized(settings.model, member)
-        traced = jax.jit(Settings.fit).lower(
-            settings._replace(model=model), group.padded(member), 0
-        )
-        self.program = hashlib.sha256(traced.as_text().encode()).hexdigest()
-        self._stem, self._group = folder / digest((self.program, group.indices))[:24], group
-        self._structure = jax.tree.structure(traced.out_info)
+        fit = jax.jit(Settings.fit).lower(settings._replace(model=model), group.padded(member), 0)
+        self.digest = hashlib.sha256(fit.as_text().encode()).hexdigest()
+        self.structure = jax.tree.structure(fit.out_info)
+
+
+class Shelf:
+    """The files of one group, under one program."""
+
+    def __init__(self, folder: Path, program: Program, group: Group) -> None:
+        self._stem = folder / digest((program.digest, group.indices))[:24]
+        self._group, self._structure = group, program.structure
 
     def finished(self) -> list[Chunk]:
         chunks = []
@@ -63,12 +65,14 @@ class Shelf:
         _write(path, lambda stream: np.savez(stream, *arrays))
 
 
-def claim(folder: Path, members: list[Experiments], settings: Settings, program: str) -> None:
+def claim(
+    folder: Path, members: list[Experiments], settings: Settings, program: Program, write: bool
+) -> None:
     """Label a new folder as this run's, or refuse one that is not."""
     label = {
         "data": digest(([len(member) for member in members], members)),
         "starting values, settings or key": digest(settings),
-        "model, method, precision, kind of device or version of a library": program,
+        "model, method, precision, kind of device or version of a library": program.digest,
     }
     if (folder / LABEL).exists():
         found = json.loads((folder / LABEL).read_text(encoding="utf-8"))
@@ -78,17 +82,16 @@ def claim(folder: Path, members: list[Experiments], settings: Settings, program:
         not path.name.startswith((".", LABEL)) for path in folder.iterdir()
     ):
         raise ValueError(f"{folder} holds other files, and no run. Use a new or empty folder.")
-    else:
+    elif write:
         folder.mkdir(parents=True, exist_ok=True)
         _write(folder / LABEL, lambda stream: stream.write(json.dumps(label, indent=1).encode()))
 
 
 def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
-    """All or nothing, and by the first process alone."""
-    if jax.process_index() == 0:
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        with partial.open("wb") as stream:
-            fill(stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
+    """All or nothing."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    with partial.open("wb") as stream:
+        fill(stream)
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.replace(path)

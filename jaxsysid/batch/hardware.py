@@ -41,6 +41,7 @@ class Hardware:
         self.mesh = Mesh(np.array(devices), ("members",))
         self.cpu = devices[0].platform == "cpu"
         self.shared = self.mesh.is_multi_process
+        self.leads = devices[0].process_index == jax.process_index()  # it alone writes and reports
         local = self.mesh.local_devices
         # CPU devices share one memory, and each GPU has its own.
         self.memory = (

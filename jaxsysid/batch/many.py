@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsysid._tools import is_traced, take
 from jaxsysid.batch.chunk import Chunk, Settings, fit_chunk
-from jaxsysid.batch.folder import Shelf, claim, digest
+from jaxsysid.batch.folder import Program, Shelf, claim, digest
 from jaxsysid.batch.groups import Group, grouped
 from jaxsysid.batch.hardware import Hardware
 from jaxsysid.batch.results import Estimates
@@ -28,6 +29,7 @@ from jaxsysid.methods.method import Method
 
 Report = Callable[[int, int], object]  # told how many members are done, and of how many
 
+SAME = "Every process must call fit_many with the same arguments, and see the same folder."
 COMPILATION = 4e7  # entries that a core fits in the time that it takes to compile a fit
 
 
@@ -60,13 +62,14 @@ def fit_many(
     hardware = Hardware(devices, memory)
     if hardware.shared and family(model).is_open(model):
         raise ValueError(f"Across processes every size must be given, but {model} leaves one open.")
-    hardware.agree(
-        lambda: digest((members, settings)),
-        "Every process must call fit_many with the same model, data sets, method and key.",
-    )
-    with _reporter(progress, len(members)) as report:
+    hardware.agree(lambda: digest((members, settings)), SAME)
+    with _reporter(progress, len(members), hardware.leads) as report:
         run = _Run(members, hardware, None if folder is None else Path(folder), report)
         run.fit(settings, range(len(members)))
+    if run.doubts:
+        first = min(run.doubts)
+        message = f"{len(run.doubts)} of the estimates have a .warning. For member {first}, "
+        warnings.warn(message + run.doubts[first], stacklevel=2)
     return Estimates(run.chunks, members)
 
 
@@ -76,6 +79,7 @@ class _Run:
     ) -> None:
         self.members, self.hardware, self.folder, self.report = members, hardware, folder, report
         self.chunks: list[Chunk] = []
+        self.doubts: dict[int, str] = {}
         self.done = 0
 
     def fit(self, settings: Settings, indices: Iterable[int]) -> None:
@@ -95,6 +99,8 @@ class _Run:
                             remedies[form := jax.tree.structure(cure)] = cure
                             retries[form].append(index)
                             self.done -= 1
+                        elif estimate.ok and (doubt := estimate.warning):
+                            self.doubts[index] = doubt
                     self.report(self.done, len(self.members))
         # In an order that does not depend on how the members were chunked.
         for form in sorted(remedies, key=lambda form: min(retries[form])):
@@ -113,23 +119,24 @@ class _Run:
         """A group's chunks: those that the folder has, and then the rest as they finish."""
         (model, method, _), kind = settings, family(settings.model)
         first, shelf, kept = self.members[group.indices[0]], None, []
+        program = functools.cache(lambda: Program(settings, group, first))
         if self.folder is not None:
-            shelf = Shelf(self.folder, settings, group, first)
             if not self.chunks:
-                claim(self.folder, self.members, settings, shelf.program)
+                claim(self.folder, self.members, settings, program(), self.hardware.leads)
+            shelf = Shelf(self.folder, program(), group)
             kept = shelf.finished()
         left = group.indices[~np.isin(group.indices, [i for c in kept for i in c.group.indices])]
-        self.hardware.agree(lambda: digest(left), "Every process must see the same folder.")
         entries = kind.entries(kind.sized(model, first), group.padded(first), method)
         layout = self.hardware.layout(
             len(group.indices), kind.COPIES * entries, kind.CPU_ENTRIES // entries
         )
+        self.hardware.agree(lambda: digest((program().digest, layout, left)), SAME)
         size = 1 if kind.is_open(model) else layout.chunk
 
         def job(start: int) -> Chunk:
             indices = left[start : start + size]
             chunk = fit_chunk(settings, self.members, group, self.hardware.mesh, layout, indices)
-            if shelf is not None:
+            if shelf is not None and self.hardware.leads:
                 shelf.keep(chunk)
             return chunk
 
@@ -138,12 +145,12 @@ class _Run:
 
 
 @contextlib.contextmanager
-def _reporter(progress: bool | Report, total: int) -> Iterator[Report]:
+def _reporter(progress: bool | Report, total: int, leads: bool) -> Iterator[Report]:
     if callable(progress):
         yield progress
         return
     console = rich.console.Console(stderr=True)
-    shown = progress and (console.is_terminal or console.is_jupyter) and not jax.process_index()
+    shown = progress and (console.is_terminal or console.is_jupyter) and leads
     columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
     with rich.progress.Progress(
         *columns, console=console, transient=True, disable=not shown

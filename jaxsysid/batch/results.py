@@ -63,10 +63,11 @@ class Estimates(Sequence[Estimate]):
             raise FitError(Status(status), f"member {member}; select estimates[estimates.ok]")
         mapped, results = jax.jit(jax.vmap(function)), []
         order = np.argsort(self._places[:, 1], kind="stable")
+        width = min(np.bincount(self._places[:, 1]).max(), MAPPED)
         for own in np.split(order, np.flatnonzero(np.diff(self._places[order, 1])) + 1):
-            for start in range(0, len(own), MAPPED):
-                part = own[start : start + MAPPED]
-                members, chunks, rows, _ = self._places[np.resize(part, MAPPED)].T
+            for start in range(0, len(own), width):
+                part = own[start : start + width]
+                members, chunks, rows, _ = self._places[np.resize(part, width)].T
                 group, estimates = self._chunks[chunks[0]]
                 data = group.stacked([self._members[i] for i in members])
                 result = mapped(replace(take(estimates, rows), data=data))

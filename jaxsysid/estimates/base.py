@@ -74,7 +74,7 @@ class Estimate(eqx.Module):
                 "This holds a batch of estimates. Use it under jax.vmap, or take member i with "
                 "jax.tree.map(lambda x: x[i], estimate)."
             )
-        if self.status != Status.OK:
+        if int(self.status) != Status.OK:
             raise FitError(Status(int(self.status)))
 
     def plot(self) -> "Figure":

@@ -67,8 +67,8 @@ def ignores_padding(model: Cascade, method: Method) -> bool:
     return True
 
 
-def troubled(estimates: BlockEstimate) -> bool:
-    return False
+def troubled(estimates: BlockEstimate) -> np.ndarray:
+    return np.asarray(estimates.cut_off)
 
 
 def remedy(
@@ -132,13 +132,27 @@ def _estimate(
     )
 
 
+def posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
+    with jax.ensure_compile_time_eval():
+        unfitted = not is_traced(blank := model.blank) and bool(blank)
+    if unfitted and len(model.blocks) > 1:
+        raise ValueError(f"{model} has no start. Fit it first, and pass the estimate.")
+    if unfitted and noise is None:
+        raise ValueError(f"{model} has not been fitted, so give the size of its noise, as noise=.")
+    return _posterior(model, experiments, noise)
+
+
 @jax.jit
 @precise
-def posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
+def _posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
     record.check_size(sizes.entries(model, experiments), model)
     if noise is not None:
         model = replace(model, noise=replace(model.noise, std=noise[0, 0]))
-    problem, _ = Problem.of(model, record.Record(experiments, model.memory)).reweighted(model)
+    problem = Problem.of(model, record.Record(experiments, model.memory))
+    if problem.record.guessed is not None:  # the transient shows only in the errors of a good fit
+        problem = jax.lax.fori_loop(
+            0, 3, lambda _, p: p.reweighted(p.solve_last(model))[0], problem
+        )
     task = Blocks(
         model, problem, Linearisation.flat(model, model.pins(problem.lead, problem.trusted))
     )

@@ -1,5 +1,7 @@
 """Fitting grey-box models."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,7 +107,7 @@ def attempt(
 
 
 def troubled(estimates: GreyEstimate) -> np.ndarray:
-    """Which members of a stack may have a remedy."""
+    """Which members of a stack may have a remedy, or a warning."""
     return np.asarray((estimates.status != Status.OK) | (estimates.step_error > 0))
 
 
@@ -113,7 +115,12 @@ def remedy(
     model: GreyBox, experiments: Experiments, method: IterativeLearning, estimate: GreyEstimate
 ) -> tuple[GreyBox, IterativeLearning] | None:
     """What to try next, if the fit went wrong in a way that the user left us free to mend."""
-    status = Status(int(estimate.status))
+    return _remedy(model, experiments, method, int(estimate.status), float(estimate.step_error))
+
+
+def _remedy(
+    model: GreyBox, experiments: Experiments, method: IterativeLearning, status: int, error: float
+) -> tuple[GreyBox, IterativeLearning] | None:
     if status == Status.GRADIENT_NOT_FINITE and method.tuned and not method.differences:
         return model, replace(method, differences=True)
     if not (isinstance(model, ODE) and model.open and model.substeps < model.MOST_SUBSTEPS):
@@ -122,9 +129,9 @@ def remedy(
         finest = model.finer(model.MOST_SUBSTEPS // model.substeps)
         coarse = _lifetime(finest, experiments[:1]) > 2 * _lifetime(model, experiments[:1])
     else:
-        coarse = estimate.step_error > 0
+        coarse = error > 0
     # The error falls as the fourth power of the step.
-    factor = 2 if 0 < estimate.step_error < GROSS / 10 else 4
+    factor = 2 if 0 < error < GROSS / 10 else 4
     factor = min(factor, model.MOST_SUBSTEPS // model.substeps)
     return (model.finer(factor), method) if coarse else None  # type: ignore[return-value]
 
@@ -175,16 +182,29 @@ def _estimate(
     )
 
 
-@jax.jit
+def posterior(
+    model: GreyBox, experiments: Experiments, noise: robust.Column | None, differences: bool = False
+) -> Posterior:
+    found, error = _posterior(model, experiments, noise, differences)
+    method = IterativeLearning(differences=differences)
+    if is_traced(found) or not (
+        cure := _remedy(model, experiments, method, int(found.status), float(error))
+    ):
+        return found
+    return posterior(cure[0], experiments, noise, cure[1].differences)
+
+
+@functools.partial(jax.jit, static_argnames="differences")
 @precise
-def posterior(model: GreyBox, experiments: Experiments, noise: robust.Column | None) -> Posterior:
-    task = Records(model, experiments)
+def _posterior(
+    model: GreyBox, experiments: Experiments, noise: robust.Column | None, differences: bool
+) -> tuple[Posterior, Scalar]:
+    task = Records(model, experiments, differences=differences)
     record.check_size(len(task.sized) * task.runs.y.size, model)
     found = Posterior.of(task, noise, search=True, proper=not _without_priors(model))
-    coarse = {
-        Status.STEP_TOO_COARSE: found.ok & (_step_error(task, found.fit, jnp.ones(())) > GROSS)
-    }
-    return found.unless(record.faults(experiments, size(model) + 4, steady=True) | coarse)
+    error = jnp.where(found.ok, _step_error(task, found.fit, jnp.ones(())), 0)
+    failures = record.faults(experiments, size(model) + 4, steady=True)
+    return found.unless(failures | {Status.STEP_TOO_COARSE: error > 0}), error
 
 
 def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:

@@ -57,6 +57,7 @@ class Entropy(Criterion):
         mismatch = jnp.clip(
             jnp.maximum(jnp.maximum(_following(v, known), raised - 1), crowding), 0, 1
         )
+        mismatch = jnp.where(scale > 2 * floor, mismatch, 1)  # nor are rounding errors a noise
         lasting = (
             jnp.minimum(jnp.abs(errors), jnp.abs(jnp.pad(errors, ((0, 0), (1, 0)))[:, :-1])) / scale
         )

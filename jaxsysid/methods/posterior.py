@@ -65,6 +65,7 @@ class Posterior(eqx.Module):
             Status.DIVERGED: ~jnp.isfinite(errors).all(),
             Status.GRADIENT_NOT_FINITE: fit.blocked | ~jnp.isfinite(axes).all(),
             Status.NOT_CONVERGED: fit.unfinished,
+            Status.NOISE_UNSEEN: noise is None and jnp.any(total(errors**2) < 0.99 * total(weight)),
         }
         return cls(task, fit, axes, determined, first_failure(failures), proper)
 

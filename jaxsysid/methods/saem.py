@@ -12,7 +12,7 @@ from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
 from jaxsysid.methods import mstep
-from jaxsysid.methods.derivatives import SAMPLER
+from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.hyper import Moment
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import Method, Result
@@ -102,7 +102,7 @@ class SAEM(Method):
     @precise
     def init(self, model: Cascade, data: Data | Sequence[Data]) -> State:
         """The state before the first `step`, for a model whose sizes are all given."""
-        record = Record(as_experiments(data), model.memory)
+        model, record = refused((model, Record(as_experiments(data), model.memory)), SAMPLER)
         return self._start(model, record, find_mode(model, record) if self.tuned else None)
 
     @precise

@@ -17,6 +17,7 @@ from jaxsysid.methods.hyper import Hyper, newton_step
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.mode import Mode, evidence_slope
 from jaxsysid.methods.problem import Problem, with_noise
+from jaxsysid.models.block import Units
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
@@ -26,6 +27,7 @@ MOST_STEPS = 150
 PATIENCE = 20  # steps with no better point
 REMEMBERED = 8  # steps
 TETHER = 0.5  # a precision
+CLIMB = 0.02  # nats of evidence that make a point better, though it moves faster
 SLIP = 3.0  # nats of evidence that a point may lose and still count as the same mode
 
 
@@ -35,17 +37,21 @@ class _Frame(eqx.Module):
     mode: Mode
     laplace: Laplace
     sizes: Float[Array, " blocks-1"]  # of the inner signals
+    margins: tuple[Units, ...]  # each block's input units, in those that would just suit its input
 
     @classmethod
     def of(cls, mode: Mode, record: Record) -> Self:
         problem = replace(Problem.of(mode.model, record), weight=mode.weight)
-        # Rounding frees the sizes from the search's path.
-        sizes = jnp.exp(
-            jnp.round(32 * jnp.log(mode.model.sizes(problem.lead, problem.trusted))) / 32
+        # Rounding frees the sizes and the margins from the search's path.
+        sizes = jnp.exp(_rounded(jnp.log(mode.model.sizes(problem.lead, problem.trusted))))
+        snug = mode.model.settled(problem.lead, problem.trusted, slack=0.0)
+        margins = tuple(
+            Units(*map(_rounded, b.input_units.within(fresh.input_units)))
+            for b, fresh in zip(mode.model.blocks, snug.blocks, strict=True)
         )
         model = mode.model.with_sizes(problem.lead, problem.trusted, sizes)
         laplace = Laplace.of(model, mode.line._replace(origin=model.coefficients))
-        return cls(mode._replace(model=model), laplace, sizes)
+        return cls(mode._replace(model=model), laplace, sizes, margins)
 
     @property
     def _sharpness(self) -> Scalar:
@@ -70,6 +76,10 @@ class _Frame(eqx.Module):
         problem = replace(Problem.of(model, record), weight=self.mode.weight)
         model = model.with_sizes(problem.lead, problem.trusted, self.sizes)
         model = model.settled(problem.lead, problem.trusted, slack=0.0)
+        model = model.with_blocks(
+            replace(b, input_units=margin.through(b.input_units))
+            for b, margin in zip(model.blocks, self.margins, strict=True)
+        )
         problem, _ = problem.reweighted(model)
         model = problem.solve_last(model)
         problem, likelihood = problem.reweighted(model)
@@ -128,7 +138,8 @@ def _iterate(frame: _Frame, record: Record) -> _Found:
         sound = jnp.isfinite(move).all() & (
             (here.evidence > best.mode.evidence - SLIP) | (state.steps == 0)
         )
-        better = sound & (move @ move < best.distance)
+        climbed = here.evidence > best.mode.evidence + CLIMB
+        better = sound & ((move @ move < best.distance) | climbed)
         best = choose(better, _Found(state.x, here, move @ move), best)
         points = jnp.vstack([state.x, state.points[:-1]])
         moves = jnp.vstack([jnp.nan_to_num(move), state.moves[:-1]])
@@ -160,7 +171,8 @@ def _extrapolated(points: Array, moves: Array, known: Array) -> Point:
     shares = -solve_positive(normal, changes @ moves[0]) / lengths
     leap = shares @ jnp.where(used, (points + moves)[1:] - (points + moves)[0], 0)
     leap /= jnp.maximum(jnp.abs(leap).max(), 1)  # a long one leaves the linear range
-    return points[0] + moves[0] + leap
+    # A leap backwards heads for a saddle, which the plain updates are leaving.
+    return points[0] + moves[0] + jnp.where((moves[0] + leap) @ moves[0] < 0, -leap / 2, leap)
 
 
 def _retrace(found: _Found, frame: _Frame, record: Record) -> _Found:
@@ -180,3 +192,7 @@ def _silent(mode: Mode) -> Array:
 
 def _noise(model: Cascade) -> Scalar:
     return model.noise.std / model.blocks[-1].output_units.spread
+
+
+def _rounded(x: Array) -> Array:
+    return jnp.round(128 * x) / 128

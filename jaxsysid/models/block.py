@@ -35,6 +35,13 @@ class Units(NamedTuple):
     def restore(self, x: Array) -> Array:
         return self.level + self.spread * x
 
+    def within(self, other: "Units") -> "Units":
+        """These units, for a signal that `other` has standardised. `through` undoes it."""
+        return Units(other.standardise(self.level), self.spread / other.spread)
+
+    def through(self, other: "Units") -> "Units":
+        return Units(other.restore(self.level), self.spread * other.spread)
+
 
 class Misfit(NamedTuple):
     """What a fit shows about one of its blocks, for judging whether the block is large enough."""

@@ -246,11 +246,8 @@ class Cascade(System):
         for i in range(len(blocks) - 1):
             old, seen = blocks[i].output_units, blocks[i + 1].input_units
             new = blocks[i].conventional_units(signed=not self.symmetric)
-            level = new.restore(old.standardise(seen.level))
             blocks[i] = replace(blocks[i], output_units=new)
-            blocks[i + 1] = replace(
-                blocks[i + 1], input_units=Units(level, seen.spread * (new.spread / old.spread))
-            )
+            blocks[i + 1] = replace(blocks[i + 1], input_units=seen.within(old).through(new))
         return self.with_blocks(blocks)
 
     def starts(self, lead: Lead, y: Signal, mask: Mask) -> list[Self]:
