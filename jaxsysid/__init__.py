@@ -13,17 +13,29 @@ from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.map import MAP
 from jaxsysid.methods.posterior import Posterior
 from jaxsysid.methods.saem import MCEM, SAEM
+from jaxsysid.methods.variational import Variational
 from jaxsysid.models import kernels, noise
-from jaxsysid.models.cascade import Cascade, Wiener
+from jaxsysid.models.cascade import Cascade
+from jaxsysid.models.curves import GaussianProcess, Monotone
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.grey import StateSpace
 from jaxsysid.models.network import Network
 from jaxsysid.models.ode import ODE
 from jaxsysid.models.parameters import Bounded, Fixed, LogNormal, Normal, Positive
-from jaxsysid.models.static import Basis, Legendre, PiecewiseLinear, Spline
+from jaxsysid.models.rational import Rational
+from jaxsysid.models.static import Basis, Legendre, Offset, PiecewiseLinear, Spline
 from jaxsysid.models.structured import Curve, Diagonal, Symmetric, Varying
+from jaxsysid.models.structures import (
+    Hammerstein,
+    HammersteinWiener,
+    Linear,
+    Parallel,
+    Wiener,
+    WienerHammerstein,
+)
 from jaxsysid.posterior import posterior
 from jaxsysid.scores import fit_score
+from jaxsysid.select import Selection, select
 from jaxsysid.status import FitError, Status
 
 __all__ = [
@@ -43,20 +55,31 @@ __all__ = [
     "Estimates",
     "FitError",
     "Fixed",
+    "GaussianProcess",
+    "Hammerstein",
+    "HammersteinWiener",
     "IterativeLearning",
     "Legendre",
+    "Linear",
     "LogNormal",
+    "Monotone",
     "Network",
     "Normal",
+    "Offset",
+    "Parallel",
     "PiecewiseLinear",
     "Positive",
     "Posterior",
+    "Rational",
+    "Selection",
     "Spline",
     "StateSpace",
     "Status",
     "Symmetric",
+    "Variational",
     "Varying",
     "Wiener",
+    "WienerHammerstein",
     "criteria",
     "fit",
     "fit_many",
@@ -68,5 +91,6 @@ __all__ = [
     "posterior",
     "read",
     "renyi_entropy",
+    "select",
     "systems",
 ]

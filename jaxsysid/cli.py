@@ -1,6 +1,8 @@
 """The `jaxsysid` command."""
 
 import contextlib
+import enum
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,10 +14,13 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 import jaxsysid as sid
+from jaxsysid.models.structures import NAMED
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the random numbers.")]
+STRUCTURES = {re.sub("(?<=.)(?=[A-Z])", "-", name).lower(): make for name, make in NAMED.items()}
+Structure = enum.StrEnum("Structure", [*STRUCTURES, "auto"])  # type: ignore[misc]
 FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
 
@@ -35,7 +40,7 @@ def demo(
         plant = sid.systems.plant(
             "saturation", colour=0.5, dead_time=4, radius=(0.8, 0.86), seed=seed
         )
-        estimate = _identify([plant.record(seed=seed)[0]], figure, seed)
+        estimate = _identify([plant.record(seed=seed)[0]], figure, seed, sid.Wiener)
         fresh, past = plant.record(noise=0, seed=seed + 1)
         score = sid.fit_score(fresh.y, estimate.simulate(fresh.u, past).value)
         typer.echo(f"Free-run fit to fresh, noise-free data from the plant: {score:.3f}")
@@ -57,18 +62,23 @@ def fit(
         Path | None,
         typer.Option(help="Where to write the figure.", show_default="FILE-fit.png here"),
     ] = None,
+    model: Annotated[
+        Structure, typer.Option(case_sensitive=False, help="With auto, the evidence chooses.")
+    ] = Structure["wiener"],
     seed: Seed = 0,
 ) -> None:
-    """Fit a Wiener model to logged data, print a summary and write a figure."""
+    """Fit a block model to logged data, print a summary and write a figure."""
     with _plain_errors():
         figure = figure or Path(f"{files[0].stem}-fit.png")
         if figure.exists() and any(figure.samefile(file) for file in files):
             raise ValueError(f"The figure would overwrite the input {figure}.")
         data = [sid.read(file, input_column, output_column, dt=dt, past=past) for file in files]
-        _identify(data, figure, seed)
+        _identify(data, figure, seed, STRUCTURES.get(model))
 
 
-def _identify(data: list[sid.Data], figure: Path, seed: int) -> sid.Estimate:
+def _identify(
+    data: list[sid.Data], figure: Path, seed: int, structure: Callable[[], sid.Cascade] | None
+) -> sid.Estimate:
     # Checked first, so that a slip does not cost a whole fit.
     if figure.suffix.lower() not in FIGURE_FORMATS:
         raise ValueError(f"The figure's name must end in one of {', '.join(FIGURE_FORMATS)}.")
@@ -76,9 +86,14 @@ def _identify(data: list[sid.Data], figure: Path, seed: int) -> sid.Estimate:
         raise ValueError(f"There is no folder {figure.parent} for the figure.")
     with _stages() as report, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The response may be longer")  # the summary says so
-        estimate = sid.fit(sid.Wiener(), data, key=jax.random.key(seed), progress=report)
+        key, ranks = jax.random.key(seed), ""
+        if structure is None:
+            selection = sid.select(data, key=key, progress=report)
+            estimate, ranks = selection.best, f"{selection}\n\n"
+        else:
+            estimate = sid.fit(structure(), data, key=key, progress=report)
         report("Summarising and drawing")
-        summary, drawing = str(estimate), estimate.plot()
+        summary, drawing = ranks + str(estimate), estimate.plot()
     typer.echo(summary)
     drawing.savefig(figure, dpi=120)
     typer.echo(f"Wrote {figure}")

@@ -172,6 +172,16 @@ def unnamed(experiments: Experiments) -> Experiments:
     return tuple(e if e.names == NAMES else replace(e, names=NAMES) for e in experiments)
 
 
+def each_output(experiments: Experiments) -> list[Experiments]:
+    """The same experiments, once for each output alone."""
+    if experiments[0].y.ndim == 1:
+        return [experiments]
+    return [
+        tuple(replace(e, y=e.y[:, k], names=(e.names[0], e.labels[1][k])) for e in experiments)
+        for k in range(experiments[0].y.shape[1])
+    ]
+
+
 def require_finite(**trees: PyTree) -> None:
     for name, tree in trees.items():
         for array in jax.tree.leaves(tree):

@@ -13,6 +13,7 @@ from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
+from jaxsysid.estimates.outputs import Outputs
 from jaxsysid.fitting import blocks, grey
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.method import Method
@@ -70,7 +71,9 @@ def checked_arguments(
     model: Model, method: Method | None, key: PRNGKeyArray | None
 ) -> tuple[Model, Method, PRNGKeyArray]:
     if not isinstance(model, Model):
-        raise TypeError(f"model must be an instance such as Wiener(), not {type(model).__name__}.")
+        hint = " Take one output's, as estimate.outputs[0]." * isinstance(model, Outputs)
+        name = type(model).__name__
+        raise TypeError(f"model must be an instance such as Wiener(), not {name}.{hint}")
     if not isinstance(method, Method | None):
         hint = "The input and the output go together, as Data(u, y)."
         hint = "Pass IterativeLearning(criterion)." if isinstance(method, Criterion) else hint

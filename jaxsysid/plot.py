@@ -9,16 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxsysid.band import Band
-from jaxsysid.data import with_past
+from jaxsysid.data import as_rows, with_past
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
-from jaxsysid.models.fir import FIR
-from jaxsysid.summary.comparison import Comparison
+from jaxsysid.estimates.outputs import OutputsEstimate
+from jaxsysid.models.static import Offset
+from jaxsysid.summary.comparison import Comparison, listed
 from jaxsysid.summary.grey import entries
 
 MOST_POINTS = 2000  # more cannot be told apart, and are slow to draw
 MOST_OUTPUTS = 4
+MOST_COLUMNS = 5
 POINTS = {"s": 5, "color": "0.45", "linewidths": 0, "label": "measured", "rasterized": True}
 
 Panel = Callable[[Axes], None]
@@ -29,14 +31,16 @@ def overview(estimate: Estimate) -> Figure:
     comparison = Comparison.of(estimate)
     panels = _PANELS[type(estimate)](estimate, comparison)
     outputs = min(len(comparison.y), MOST_OUTPUTS)
-    figure = plt.figure(figsize=(max(4 * len(panels), 8), 5 + 2 * outputs), layout="constrained")
-    grid = figure.add_gridspec(
-        outputs + 1, len(panels), height_ratios=[1 / outputs**0.5] * outputs + [1]
-    )
+    rows = -(-len(panels) // MOST_COLUMNS)
+    columns = -(-len(panels) // rows)
+    size = max(4 * columns, 8), 1.5 + 3.5 * rows + 2 * outputs
+    figure = plt.figure(figsize=size, layout="constrained")
+    heights = [1 / outputs**0.5] * outputs + [1] * rows
+    grid = figure.add_gridspec(outputs + rows, columns, height_ratios=heights)
     _simulation([figure.add_subplot(grid[i, :]) for i in range(outputs)], estimate, comparison)
-    for column, draw in enumerate(panels):
-        draw(figure.add_subplot(grid[-1, column]))
-    figure.suptitle(f"{estimate.model}, fitted by {estimate.method}, with 95% bands")
+    for k, draw in enumerate(panels):
+        draw(figure.add_subplot(grid[outputs + k // columns, k % columns]))
+    figure.suptitle(f"{estimate.model}, fitted by {estimate.method}, with 95% bands", wrap=True)
     return figure
 
 
@@ -45,13 +49,18 @@ def _block_panels(estimate: BlockEstimate, comparison: Comparison) -> list[Panel
     return [
         partial(draw, estimate=estimate, index=i)
         for i, block in enumerate(estimate.model.blocks)
-        for draw in kinds[not isinstance(block, FIR)]
+        for draw in kinds[not block.DYNAMIC]
+        if not isinstance(block, Offset)
     ]
 
 
-def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
+def _error_panels(estimate: Estimate, comparison: Comparison) -> list[Panel]:
     errors = np.where(comparison.counted, comparison.y - comparison.predicted.value, np.nan)
-    panels = [partial(_density, errors=errors, names=estimate.data[0].labels[1])]
+    return [partial(_density, errors=errors, names=estimate.data[0].labels[1])]
+
+
+def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
+    panels = _error_panels(estimate, comparison)
     curves = [e for e in entries(estimate) if e.band.value.ndim == 1 and e.band.value.size > 9]
     panels += [partial(_curve, name=entry.name, band=entry.band) for entry in curves[:2]]
     if estimate.history is not None:
@@ -62,6 +71,7 @@ def _grey_panels(estimate: GreyEstimate, comparison: Comparison) -> list[Panel]:
 _PANELS: dict[type, Callable[..., list[Panel]]] = {
     BlockEstimate: _block_panels,
     GreyEstimate: _grey_panels,
+    OutputsEstimate: _error_panels,
 }
 
 
@@ -80,9 +90,9 @@ def _label(axes: Axes, title: str, x: str, y: str) -> None:
 
 def _simulation(rows: list[Axes], estimate: Estimate, comparison: Comparison) -> None:
     y, counted, simulated, runs = comparison
-    band = simulated.widened(
-        *(np.reshape(end, (-1, 1)) for end in estimate.noise_interval(runs=runs))
-    )
+    shape = (-1, *estimate.data[0].y.shape[1:])
+    band = estimate.measured(Band(*(end.T.reshape(shape) for end in simulated)), runs=runs)
+    band = Band(*map(as_rows, band))
     time = np.arange(min(y.shape[1], MOST_POINTS)) * float(estimate.data[0].dt)
     part = f" (the first {MOST_POINTS} samples)" if y.shape[1] > MOST_POINTS else ""
     kind = "One-step prediction" if estimate.filtered else "Free-run simulation"
@@ -132,31 +142,35 @@ def _criterion(axes: Axes, values: np.ndarray) -> None:
 def _impulse(axes: Axes, estimate: BlockEstimate, index: int) -> None:
     band = estimate.impulse_response(index)
     _band(axes, np.arange(len(band.value)) * float(estimate.data[0].dt), band)
-    _label(axes, "Impulse response", "time", "")
+    _label(axes, _title("Impulse response", estimate, index), "time", "")
 
 
 def _bode(axes: Axes, estimate: BlockEstimate, index: int) -> None:
     frequency, magnitude, _ = estimate.frequency_response(block=index)
     _band(axes, np.asarray(frequency), magnitude)
     axes.set(xscale="log", yscale="log")
-    _label(axes, "Frequency response", "cycles per unit of time", "magnitude")
+    _label(
+        axes, _title("Frequency response", estimate, index), "cycles per unit of time", "magnitude"
+    )
 
 
 def _nonlinearity(axes: Axes, estimate: BlockEstimate, index: int, comparison: Comparison) -> None:
-    model, inputs = estimate.model, []
-    for e in estimate.data:
-        x = with_past(e.u, e.past, model.memory)
-        for block in model.blocks[:index]:
-            x = block.apply(x)
-        inputs.append(x[-len(e.u) :])
-    w, ([input_name], [output_name]) = np.concatenate(inputs), estimate.data[0].labels
-    last, counted = index == len(model.blocks) - 1, comparison.counted[0]
+    model, (inputs, [output]) = estimate.model, estimate.data[0].labels
+    parts = (
+        model.block_inputs(with_past(e.u, e.past, model.memory))[index][-len(e.u) :]
+        for e in estimate.data
+    )
+    w, last, counted = np.concatenate(list(parts)), model.tails == (index,), comparison.counted[0]
     if last:
         y, every = np.where(counted, comparison.y[0], np.nan), len(w) // MOST_POINTS + 1
         axes.scatter(w[::every], y[::every], **POINTS)  # type: ignore[arg-type]
-    covered = w[counted]
-    grid = np.linspace(covered.min(), covered.max(), 200)
+    grid = np.linspace(w[counted].min(), w[counted].max(), 200)
     _band(axes, grid, estimate.nonlinearity(grid, index))
-    _label(
-        axes, "Nonlinearity", f"{input_name}, filtered" if index else input_name, output_name * last
+    name = (
+        inputs[~model.sources[index]] if model.sources[index] < 0 else f"{listed(inputs)}, filtered"
     )
+    _label(axes, _title("Nonlinearity", estimate, index), name, output * last)
+
+
+def _title(text: str, estimate: BlockEstimate, index: int) -> str:
+    return text + f", block {index}" * (len(estimate.model.blocks) > 2)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import epsilon
+from jaxsysid._tools import epsilon, replace
 from jaxsysid.data import Experiments, with_past
 from jaxsysid.status import FitError, Status
 
@@ -20,7 +21,7 @@ class Record(eqx.Module):
     Each experiment follows its own past inputs, over which the output is unobserved.
     """
 
-    u: Float[Array, " memory+time"]
+    u: Float[Array, "memory+time *inputs"]
     y: Float[Array, " time"]
     observed: Bool[Array, " time"]
     guessed: Bool[Array, " memory+time"] | None  # inputs that stand in for an unknown past
@@ -39,6 +40,25 @@ class Record(eqx.Module):
         self.guessed = jnp.asarray(guessed) if guessed.any() else None
         self.starts = sum(e.past is None for e in experiments)
 
+    def excerpt(self, samples: int, memory: int) -> "Record":
+        """The stretch of at most so many samples whose output moves most, for a shorter memory."""
+        samples, spare = min(samples, len(self.y)), len(self.u) - len(self.y) - memory
+        # Counting the large deviations gives no say to a few gross errors.
+        away = jnp.abs(self.y - jnp.mean(self.y, where=self.observed))
+        large = away > jnp.mean(away, where=self.observed) / 2
+        moves = jnp.cumsum(jnp.pad(self.observed * (1 + 3 * large.astype(int)), (1, 0)))
+        start = jnp.argmax(moves[samples:] - moves[:-samples])
+        outputs, inputs = (
+            {"y": self.y, "observed": self.observed},
+            {"u": self.u, "guessed": self.guessed},
+        )
+        cut = jax.lax.dynamic_slice_in_dim
+        return replace(
+            self,
+            **jax.tree.map(lambda x: cut(x, start, samples), outputs),
+            **jax.tree.map(lambda x: cut(x, start + spare, samples + memory), inputs),
+        )
+
 
 def separate(
     signal: Float[Array, " time"], experiments: Experiments, memory: int
@@ -56,21 +76,28 @@ def faults(
     `steady` allows an input that is constant, or absent.
     """
     dtype = jnp.result_type(float)
-    inputs = [part for e in experiments for part in (e.past, e.u) if part is not None]
-    u = xp.concatenate([xp.asarray(part, dtype).ravel() for part in inputs])
+    inputs = [xp.asarray(x, dtype) for e in experiments for x in (e.past, e.u) if x is not None]
     y = xp.concatenate([xp.asarray(e.y, dtype) for e in experiments])
 
     def constant(x: Any) -> Any:
-        low = xp.where(xp.isnan(x), xp.inf, x).min()
-        high = xp.where(xp.isnan(x), -xp.inf, x).max()
+        """For each channel."""
+        low = xp.where(xp.isnan(x), xp.inf, x).min(axis=0)
+        high = xp.where(xp.isnan(x), -xp.inf, x).max(axis=0)
         return high - low <= 100 * epsilon() * xp.abs(high)
 
+    def joined(parts: list[Any]) -> Any:
+        """One number may be the past of every channel."""
+        channels = experiments[0].u.size // len(experiments[0].u)
+        return xp.concatenate(
+            [xp.broadcast_to(x.reshape(len(x), -1), (len(x), channels)) for x in parts]
+        )
+
     return {
-        Status.INPUT_NOT_FINITE: ~xp.isfinite(u).all(),
+        Status.INPUT_NOT_FINITE: ~xp.stack([xp.isfinite(x).all() for x in inputs]).all(),
         Status.OUTPUT_INFINITE: xp.isinf(y).any(),
         Status.TOO_FEW_SAMPLES: xp.isfinite(y).sum() < fewest,
-        Status.CONSTANT_INPUT: not steady and constant(u),
-        Status.CONSTANT_OUTPUT: constant(y),
+        Status.CONSTANT_INPUT: not steady and constant(joined(inputs)).any(),
+        Status.CONSTANT_OUTPUT: constant(y.ravel()),
     }
 
 

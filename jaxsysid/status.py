@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 11
     LOST_IN_ROUNDING = 12
     NOISE_UNSEEN = 13
+    NOT_COUNTS = 14
 
     @property
     def message(self) -> str:
@@ -63,6 +64,7 @@ _MESSAGES = {
         'simulation. Enable float64, by jax.config.update("jax_enable_x64", True)'
     ),
     Status.NOISE_UNSEEN: "the errors are too small or too few to show the noise. Give noise=",
+    Status.NOT_COUNTS: "Poisson outputs must be whole numbers from 0, and Bernoulli ones 0 or 1",
     Status.NOT_CONVERGED: (
         "the criterion was still falling when the iterations ran out. Start nearer, or raise "
         "IterativeLearning(iterations=)"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.polynomial.legendre import legval
 
 import jaxsysid as sid
+from jaxsysid.models import scales
 
 pytestmark = pytest.mark.usefixtures("float64")
 seeds = st.integers(0, 2**16)
@@ -71,7 +72,7 @@ def test_any_cascade_has_the_jacobian_of_finite_differences(blocks):
     x, u = rng.normal(size=model.size), rng.normal(size=model.memory + 15)
     output = jax.jit(lambda x: model.with_coefficients(x).apply(u))
     expected = [(output(x + h) - output(x - h)) / 2e-6 for h in 1e-6 * np.eye(model.size)]
-    jacobian = jax.jit(lambda model: model.jacobian(model.blocks[0].design(u)))
+    jacobian = jax.jit(lambda model: model.jacobian(model.lead(u)))
     np.testing.assert_allclose(jacobian(model.with_coefficients(x)), expected, atol=1e-6)
 
 
@@ -79,8 +80,8 @@ def test_any_cascade_has_the_jacobian_of_finite_differences(blocks):
 def test_reporting_in_conventional_units_leaves_the_map_alone(seed):
     rng, model = np.random.default_rng(seed), sid.Wiener(sid.FIR(5), sid.Spline(6))
     u = 50 + rng.normal(size=24)
-    model = model.with_coefficients(rng.normal(size=11)).placed(u, u[4:], np.ones(20, bool))
-    reported = model.conventional()
+    model = scales.placed(model.with_coefficients(rng.normal(size=11)), u, u[4:], np.ones(20, bool))
+    reported = scales.conventional(model)
     taps = np.asarray(reported.blocks[0].taps)
     np.testing.assert_allclose(reported(u), model(u), rtol=1e-9)
     np.testing.assert_allclose(reported.blocks[0].apply(u), np.convolve(u, taps, "valid"))

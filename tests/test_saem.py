@@ -10,7 +10,7 @@ from numpy.polynomial.legendre import legvander
 
 import jaxsysid as sid
 from jaxsysid._tools import replace
-from jaxsysid.methods import mstep
+from jaxsysid.methods import mstep, published
 from jaxsysid.methods.problem import Problem
 from jaxsysid.record import Record
 
@@ -48,17 +48,21 @@ def theorem_3():
 
 def test_the_closed_forms_and_the_grid_agree_with_theorem_3(theorem_3):
     model, statistics, theta, beta, cost = theorem_3
-    model = mstep.best_decay(mstep.maximise_likelihood(model, statistics, 60), statistics)
+    model = published.best_decay(
+        mstep.maximise_likelihood(model, statistics, 60), statistics.moment
+    )
     np.testing.assert_allclose(model.blocks[1].coefficients, theta, rtol=1e-6)
     assert model.noise.std**2 == pytest.approx(beta, rel=1e-6)
-    assert model.blocks[0].prior.decay == pytest.approx(min(mstep.DECAYS, key=cost))
+    assert model.blocks[0].prior.decay == pytest.approx(min(published.DECAYS, key=cost))
 
 
 def test_the_gradient_of_q_leads_to_theorem_3(theorem_3):
     model, statistics, theta, beta, cost = theorem_3
 
     def minus_q(x):
-        trial = model.with_decay(x[4]).with_block(1, model.blocks[1].with_coefficients(x[:3]))
+        trial = published.with_decay(model, x[4]).with_block(
+            1, model.blocks[1].with_coefficients(x[:3])
+        )
         return -mstep.q_function(
             replace(trial, noise=sid.noise.Gaussian(x[3] ** 0.5)), statistics, 60
         )
@@ -105,7 +109,7 @@ def test_saem_recovers_a_new_kernels_hyperparameters_from_a_wrong_start(key):
     )
     method, model = sid.SAEM(exponent=0.0), sid.Wiener(sid.FIR(40, kernel=truth), sid.Legendre(9))
     state = jax.jit(lambda data: method.init(model, data))(sid.Data(u, y, past=0.0))
-    wrong = state.model.with_kernels(lambda _: Matern(0.98, 0.3))
+    wrong = published.with_kernels(state.model, lambda _: Matern(0.98, 0.3))
     state = state._replace(model=replace(wrong, noise=sid.noise.Gaussian(0.05)))
     step = jax.jit(lambda key, state: method.step(key, state))
     for step_key in jax.random.split(key, 40):
@@ -128,6 +132,6 @@ def test_the_published_methods_identify_the_papers_systems(method, least, key):
         estimate = sid.fit(system.model, system.data, method, key=key)
         kernel = estimate.model.blocks[0].prior
         assert isinstance(kernel, sid.kernels.TC) and kernel.scale == 1
-        assert np.isclose(kernel.decay, mstep.DECAYS).any()
+        assert np.isclose(kernel.decay, published.DECAYS).any()
         fits.append(system.scores(estimate.impulse_response().value, estimate.model.blocks[1]))
     assert np.all(np.median(fits, axis=0) > (least, 0.8))

@@ -56,14 +56,12 @@ class Estimate(eqx.Module):
         """What the fit compared each experiment with."""
         return self.free_runs()
 
-    def noise_interval(
-        self, level: float = 0.95, runs: list[Band] | None = None
-    ) -> tuple[Array, Array]:
-        """The ends of the central interval of the errors of `runs`, by default the free ones."""
+    def measured(self, band: Band, level: float = 0.95, runs: list[Band] | None = None) -> Band:
+        """A band widened for new measurements, by the errors of `runs`, or of the free runs."""
         pairs = zip(self.data, runs or self.free_runs(), strict=True)
         errors = jnp.concatenate([e.y - run.value for e, run in pairs])
         lower, upper = jnp.nanquantile(errors, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
-        return jnp.fmin(lower, 0), jnp.fmax(upper, 0)
+        return band.widened(jnp.fmin(lower, 0), jnp.fmax(upper, 0))
 
     def raise_if_failed(self) -> None:
         """Raise `FitError` if the fit failed. Under a trace, look at `ok` instead."""

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, precise
+from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import as_floats, as_past, as_signal, require_finite, with_past
 from jaxsysid.estimates.base import Estimate, least_effective
+from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.models.fir import FIR
+from jaxsysid.models.fir import Filter
 from jaxsysid.models.static import Static
 
+PROBE = 1 / 64  # of the way to a draw
 SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
 
 
@@ -33,8 +35,9 @@ class BlockEstimate(Estimate):
     model: Cascade
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
     cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
-    sampled: bool = eqx.field(static=True)  # else `model` is a mode, and the draws are Gaussian
-    gaussian: bool = eqx.field(static=True)  # whether the method took the noise to be so, and white
+    linearised: Bool[Array, ""]  # `model` is a mode, and bands come from linearising about it
+    sampled: bool = eqx.field(static=True)  # whether the method ran chains
+    modelled: bool = eqx.field(static=True)  # whether the method went by `model.noise`
 
     @property
     def warning(self) -> str | None:
@@ -51,28 +54,25 @@ class BlockEstimate(Estimate):
         `past` is a number, an array of earlier inputs, or None: steady at `u[0]`.
         """
         self.raise_if_failed()
-        u, past = as_signal(u, "u"), as_past(past)
+        u, past = self.model.as_input(u), as_past(past)
         require_finite(u=u, past=past)
         band = _simulate(self._bare, u, past, checked_level(level))
-        return band.widened(*self.noise_interval(level)) if noise else band
+        return self.measured(band, level) if noise else band
 
-    def noise_interval(
-        self, level: float = 0.95, runs: list[Band] | None = None
-    ) -> tuple[Array, Array]:
-        if not self.gaussian:
-            return super().noise_interval(level, runs)
-        margin = self.model.noise.quantile((1 + level) / 2)
-        return -margin, margin
+    def measured(self, band: Band, level: float = 0.95, runs: list[Band] | None = None) -> Band:
+        if self.modelled:
+            return self.model.noise.measured(band, level)
+        return super().measured(band, level, runs)
 
     def impulse_response(self, block: int | None = None, level: float = 0.95) -> Band:
-        """Index k is lag k. A block that feeds another has unit norm."""
-        return _impulse_response(self._bare, self._find(FIR, block), checked_level(level))
+        """Index k is lag k. A filter beside a static block has unit norm."""
+        return _impulse_response(self._bare, self._find(Filter, block), checked_level(level))
 
     def frequency_response(
         self, frequency: Any = None, block: int | None = None, level: float = 0.95
     ) -> FrequencyResponse:
         """Of `impulse_response`, at frequencies in cycles per unit of time, up to `0.5 / dt`."""
-        index, dt = self._find(FIR, block), self.data[0].dt
+        index, dt = self._find(Filter, block), self.data[0].dt
         if frequency is None:
             frequency = np.geomspace(0.1 / (self.model.blocks[index].memory + 1), 0.5, 400) / dt
         frequency = as_signal(frequency, "frequency")
@@ -89,14 +89,14 @@ class BlockEstimate(Estimate):
 
     @property
     def _bare(self) -> "_Posterior":
-        return _Posterior(self.model, self.draws.reshape(-1, self.model.size), self.sampled)
+        return _Posterior(self.model, self.draws.reshape(-1, self.model.size), self.linearised)
 
     def _find(self, kind: type, block: int | None) -> int:
         self.raise_if_failed()
         found = [i for i, candidate in enumerate(self.model.blocks) if isinstance(candidate, kind)]
         if block in found or (block is None and len(found) == 1):
             return found[0] if block is None else block
-        name = "linear" if kind is FIR else "static"
+        name = "linear" if kind is Filter else "static"
         choices = f"pass block= one of {found}" if found else "there is none"
         raise ValueError(f"Which {name} block of {self.model}? {choices.capitalize()}.")
 
@@ -106,23 +106,28 @@ class _Posterior(eqx.Module):
 
     model: Cascade
     draws: Float[Array, "draws size"]
-    sampled: bool = eqx.field(static=True)
+    linearised: Bool[Array, ""]
 
     def each(self, quantity: Callable[[Cascade], Array]) -> Float[Array, "draws *shape"]:
         return jax.vmap(lambda draw: quantity(self.model.with_coefficients(draw)))(self.draws)
 
-    def band(self, quantity: Callable[[Cascade], Array], level: float) -> Band:
-        draws = self.each(quantity)
-        return (
-            Band.sampled(draws, level)
-            if self.sampled
-            else Band.around(quantity(self.model), draws, level)
-        )
+    def band(
+        self, quantity: Callable[[Cascade], Array], level: float, link: Callable[[Array], Array]
+    ) -> Band:
+        """A Gaussian's draws would leave a curved posterior, so they only give a direction."""
+        share, centre = jnp.where(self.linearised, PROBE, 1), self.model.coefficients
+        near = replace(self, draws=centre + share * (self.draws - centre))
+        value = quantity(self.model)
+        value, draws = link(value), link(value + (near.each(quantity) - value) / share)
+        # Averaging differences keeps float32's precision on a large offset.
+        mean = value + jnp.where(self.linearised, 0, (draws - value).mean(axis=0))
+        return Band.around(mean, draws, level)
 
     def taps(self, index: int) -> tuple[Array, Float[Array, "draws lags"]]:
         value, draws = self.model.blocks[index].taps, self.each(lambda m: m.blocks[index].taps)  # type: ignore[attr-defined]
-        if index < len(self.model.blocks) - 1:
-            draws /= jnp.linalg.norm(draws, axis=1, keepdims=True)
+        for junction in self.model.junctions[:-1]:
+            if index in junction.before and scales.filtered(self.model, junction):
+                draws /= self.each(lambda m, j=junction: scales.norm(m, j.before))[:, None]  # type: ignore[misc]
         return value, draws
 
 
@@ -130,12 +135,14 @@ class _Posterior(eqx.Module):
 @precise
 def _simulate(posterior: _Posterior, u: Array, past: Array | None, level: float) -> Band:
     memory, length = posterior.model.memory, min(len(u), SEGMENT)
-    padded = jnp.pad(with_past(u, past, memory), (0, -len(u) % length), mode="edge")
+    padded = jnp.pad(
+        with_past(u, past, memory), [(0, -len(u) % length)] + [(0, 0)] * (u.ndim - 1), mode="edge"
+    )
 
     def segment(start: Array) -> Band:
         window = jax.lax.dynamic_slice_in_dim(padded, start, memory + length)
-        lead = posterior.model.blocks[0].design(window)
-        return posterior.band(lambda model: model.outputs(lead)[-1], level)
+        lead = posterior.model.lead(window)
+        return posterior.band(lambda model: model.output(lead), level, posterior.model.noise.mean)
 
     band = jax.lax.map(segment, jnp.arange(0, len(u), length))
     return Band(*(part.ravel()[: len(u)] for part in band))
@@ -164,4 +171,5 @@ def _frequency_response(
 @functools.partial(jax.jit, static_argnums=1)
 @precise
 def _nonlinearity(posterior: _Posterior, index: int, w: Array, level: float) -> Band:
-    return posterior.band(lambda model: model.blocks[index].apply(w), level)
+    link = posterior.model.noise.mean if posterior.model.tails == (index,) else lambda f: f
+    return posterior.band(lambda model: model.blocks[index].apply(w), level, link)

@@ -106,7 +106,7 @@ class GreyEstimate(Estimate):
             require_finite(x0=(x0 := as_arrays(x0, "x0")))
             fitted = self._experiment(0, x0)
         band = self._finite(spread.simulate, fitted, u, past, checked_level(level))
-        return band.widened(*self.noise_interval(level)) if noise else band
+        return self.measured(band, level) if noise else band
 
     def states(self, data: Data, level: float = 0.95) -> PyTree[Band]:
         """The hidden state at each sample of `data`, as a band in place of each of its arrays.

@@ -7,8 +7,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record
 from jaxsysid._tools import is_traced, precise, replace
-from jaxsysid.data import Data, Experiments
+from jaxsysid.data import Data, Experiments, each_output, unnamed
 from jaxsysid.estimates.blocks import BlockEstimate
+from jaxsysid.estimates.outputs import OutputsEstimate
 from jaxsysid.fitting import outliers, sizes
 from jaxsysid.methods.blocks import Blocks
 from jaxsysid.methods.derivatives import refused
@@ -19,30 +20,48 @@ from jaxsysid.methods.posterior import Posterior
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.methods.robust import Column
 from jaxsysid.methods.saem import SAEM
+from jaxsysid.models import scales
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.status import Progress, Status, first_failure
+from jaxsysid.models.noise import Gaussian
+from jaxsysid.status import FitError, Progress, Status, first_failure
 
 COPIES = 2  # of its entries that a fit holds at once
+MOST_CHANNELS = 16
 CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
 
 
 def checked(model: Cascade | Block, method: Method | None) -> tuple[Cascade, Method]:
+    model, method = Cascade(model) if isinstance(model, Block) else model, method or SAEM()
     if isinstance(method, IterativeLearning) and (method.process_noise or not method.tuned):
         raise TypeError("An optimiser and process noise are for a StateSpace or an ODE only.")
-    return Cascade(model) if isinstance(model, Block) else model, method or SAEM()
+    white = isinstance(model.noise, Gaussian) and not model.noise.order
+    if not white and (isinstance(method, IterativeLearning) or not method.tuned):
+        raise TypeError(f"{method.name} takes the default noise model only. Use SAEM() or MAP().")
+    if not (method.tuned or (len(model.tails) == 1 and all(b.LINEAR for b in model.blocks))):
+        raise TypeError(f"{method.name} cannot fit {model}. Use SAEM() or MAP().")
+    return model, method
 
 
 def check(model: Cascade, experiments: Experiments) -> None:
-    record.check(experiments, sizes.fewest_samples(model))
+    for own in each_output(experiments):
+        record.check(own, sizes.fewest_samples(model))
+        for e in own:
+            with np.errstate(invalid="ignore"):
+                rows = np.flatnonzero(model.noise.impossible(np.asarray(e.y)))
+            if len(rows):
+                raise FitError(Status.NOT_COUNTS, f"row {rows[0]}, from 0, has {e.y[rows[0]]:g}")
 
 
 def check_form(model: Cascade, data: Data) -> None:
-    if data.u.ndim > 1 or data.y.ndim > 1:
+    inputs = data.u.size // len(data.u)
+    if not 1 <= inputs <= MOST_CHANNELS or data.y.size > MOST_CHANNELS * len(data.y):
         raise ValueError(
-            "A block model has one input and one output, but u and y have the shapes "
-            f"{data.u.shape} and {data.y.shape}. A StateSpace or an ODE takes any number."
+            f"A block model has 1 to {MOST_CHANNELS} inputs and outputs, but u and y have the "
+            f"shapes {data.u.shape} and {data.y.shape}. Time must be the first axis."
         )
+    if model.inputs not in (1, inputs):
+        raise ValueError(f"{model} has {model.inputs} inputs, but the data have {inputs}.")
 
 
 def is_open(model: Cascade) -> bool:
@@ -50,8 +69,11 @@ def is_open(model: Cascade) -> bool:
 
 
 def sized(model: Cascade, experiments: Experiments) -> Cascade:
-    """With the first size to try in place of each open one."""
-    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments)
+    """For the data's inputs, and with the first size to try in place of each open one."""
+    model = model.widened(experiments[0].u[0].size)
+    if not model.open_blocks:
+        return model
+    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments) // experiments[0].y[0].size
     return model.with_blocks(
         b if b.size else b.resized(b.first_size(samples)) for b in model.blocks
     )
@@ -60,7 +82,8 @@ def sized(model: Cascade, experiments: Experiments) -> Cascade:
 def entries(model: Cascade, experiments: Experiments, method: Method) -> int:
     """Roughly how many numbers a fit works on."""
     jacobian = sizes.entries(model, experiments)
-    return jacobian + 8 * model.size**2 + method.entries(model.size, jacobian // model.size)
+    each = jacobian + 8 * model.size**2 + method.entries(model.size, jacobian // model.size)
+    return each * experiments[0].y[0].size
 
 
 def ignores_padding(model: Cascade, method: Method) -> bool:
@@ -79,7 +102,20 @@ def remedy(
 
 def attempt(
     model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, report: Progress
+) -> BlockEstimate | OutputsEstimate:
+    outputs = each_output(experiments)
+    if len(outputs) == 1:
+        return _attempt(model, experiments, method, key, report)
+    pairs = zip(outputs, jax.random.split(key, len(outputs)), strict=True)
+    return OutputsEstimate.of(
+        [_attempt(model, unnamed(own), method, k, report) for own, k in pairs]
+    )
+
+
+def _attempt(
+    model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, report: Progress
 ) -> BlockEstimate:
+    model = model.widened(experiments[0].u[0].size)
     if open_blocks := model.open_blocks:
         if is_traced((model, experiments, method, key, jnp.zeros(()))):
             raise ValueError(
@@ -92,7 +128,8 @@ def attempt(
         model, experiments, method = refused((model, experiments, method), reason)
     mode, cut_off = None, False
     if open_blocks:
-        experiments = outliers.left_out(model, open_blocks, experiments, report)
+        if outliers.fragile(model):
+            experiments = outliers.left_out(model, open_blocks, experiments, report)
         mode, cut_off = sizes.grow(model, open_blocks, experiments, report)
         pairs = zip(model.blocks, mode.model.blocks, strict=True)
         model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
@@ -111,9 +148,10 @@ def _estimate(
 ) -> BlockEstimate:
     joined = record.Record(experiments, model.memory)
     result = method.run(key, model, joined, mode)
-    fitted = result.model.conventional()
+    fitted = scales.conventional(result.model)
     values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((fitted, result.draws))])
     failures = record.faults(experiments, sizes.fewest_samples(model)) | {
+        Status.NOT_COUNTS: jnp.any(model.noise.impossible(joined.y)),
         Status.RESULT_NOT_FINITE: ~jnp.isfinite(values).all(),
         Status.STUCK_CHAIN: result.stuck,
     }
@@ -125,17 +163,21 @@ def _estimate(
         freedom=result.freedom,
         iterations=result.iterations,
         cut_off=jnp.array(False),
+        linearised=result.linearised,
         data=(),
         method=method.name,
         sampled=method.SAMPLES,
-        gaussian=not isinstance(method, IterativeLearning),
+        modelled=not isinstance(method, IterativeLearning),
     )
 
 
 def posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
+    if not isinstance(model.noise, Gaussian) or experiments[0].y.ndim > 1:
+        raise ValueError("A block model's posterior needs Gaussian noise, and one output.")
+    model = model.widened(experiments[0].u[0].size)
     with jax.ensure_compile_time_eval():
         unfitted = not is_traced(blank := model.blank) and bool(blank)
-    if unfitted and len(model.blocks) > 1:
+    if unfitted and not (len(model.junctions) == 1 and all(b.LINEAR for b in model.blocks)):
         raise ValueError(f"{model} has no start. Fit it first, and pass the estimate.")
     if unfitted and noise is None:
         raise ValueError(f"{model} has not been fitted, so give the size of its noise, as noise=.")
@@ -147,14 +189,14 @@ def posterior(model: Cascade, experiments: Experiments, noise: Column | None) ->
 def _posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
     record.check_size(sizes.entries(model, experiments), model)
     if noise is not None:
-        model = replace(model, noise=replace(model.noise, std=noise[0, 0]))
+        model = replace(model, noise=model.noise.with_std(noise[0, 0]))
     problem = Problem.of(model, record.Record(experiments, model.memory))
     if problem.record.guessed is not None:  # the transient shows only in the errors of a good fit
         problem = jax.lax.fori_loop(
-            0, 3, lambda _, p: p.reweighted(p.solve_last(model))[0], problem
+            0, 3, lambda _, p: p.reweighted(p.solve_tails(model), shape=False)[0], problem
         )
     task = Blocks(
-        model, problem, Linearisation.flat(model, model.pins(problem.lead, problem.trusted))
+        model, problem, Linearisation.flat(model, scales.pins(model, problem.lead, problem.trusted))
     )
     found = Posterior.of(task, model.noise.std.reshape(1, 1), search=False, proper=True)
     return found.unless(record.faults(experiments, sizes.fewest_samples(model)))

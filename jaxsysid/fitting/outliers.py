@@ -12,9 +12,15 @@ from jaxsysid.data import Experiments
 from jaxsysid.fitting import sizes
 from jaxsysid.methods.mode import Mode
 from jaxsysid.models.cascade import Cascade
+from jaxsysid.models.noise import Gaussian
 from jaxsysid.status import Progress
 
 FAR = 5  # standard deviations of the noise
+
+
+def fragile(model: Cascade) -> bool:
+    """Whether its noise makes no allowance for gross errors."""
+    return isinstance(model.noise, Gaussian)
 
 
 def left_out(
@@ -53,7 +59,7 @@ def _predict(model: Cascade, u: jax.Array, past: jax.Array | None) -> jax.Array:
 
 def _evidence(mode: Mode, samples: int) -> float:
     """In the user's units, since the standard ones depend on which samples count."""
-    return float(mode.evidence) - samples * np.log(float(mode.model.blocks[-1].output_units.spread))
+    return float(mode.evidence) - samples * np.log(float(mode.model.units.spread))
 
 
 def _without(experiments: Experiments, rows: np.ndarray) -> Experiments:

@@ -7,19 +7,21 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxsysid._tools import precise, replace
+from jaxsysid._tools import precise
 from jaxsysid.data import Experiments
 from jaxsysid.methods.derivatives import solved
 from jaxsysid.methods.mode import Mode, find_mode
-from jaxsysid.methods.problem import Problem
+from jaxsysid.models import scales, wiring
 from jaxsysid.models.block import Misfit
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.record import MOST_ENTRIES, Record
+from jaxsysid.models.wiring import OUTPUT
+from jaxsysid.record import MOST_ENTRIES, Record, check_size
 from jaxsysid.scores import correlation_time
 from jaxsysid.status import Progress
 
 WORTHWHILE = 2.0  # nats of evidence
-NEAR_EXACT = 3e-3  # a noise level, relative to the output's spread, that needs no larger model
+NOTICEABLE = 2e-3  # nats for each sample: that share of the errors' size
+NEAR_EXACT = 5e-4  # a size of errors, relative to the output's spread, that needs no larger model
 
 
 @jax.jit
@@ -45,7 +47,7 @@ class _Attempt(NamedTuple):
 def grow(
     model: Cascade, open_blocks: list[int], experiments: Experiments, progress: Progress
 ) -> tuple[Mode, bool]:
-    """Enlarge each open block in turn, for as long as its misfit asks and the evidence rises.
+    """Enlarge the open filters, then the other blocks, while they ask and the evidence rises.
 
     Return the best mode, and whether a block that should have grown had no room to.
     """
@@ -55,42 +57,69 @@ def grow(
         mode = search(model, experiments)
         misfits = [Misfit(*m) for m in jax.device_get(_misfits(mode, experiments))]
         return _Attempt(
-            mode, [misfit.until_last(np.asarray(mode.weight) > 0) for misfit in misfits]
+            mode, [misfit.until_last(np.asarray(mode.weigh.each) > 0) for misfit in misfits]
         )
 
-    def has_room(model: Cascade) -> bool:
+    def enlarged(latest: _Attempt, indices: list[int]) -> tuple[Cascade | None, bool]:
+        """With the sizes that these blocks ask for, if any may grow; and whether one may not."""
+        model, cramped = latest.mode.model, False
         longest = max(len(np.trim_zeros(np.isfinite(e.y), "b")) for e in experiments)
-        return model.memory < longest and entries(model, experiments) <= MOST_ENTRIES
-
-    best, cramped = attempt(model), False
-    for i in open_blocks:
-        latest = best
-        while not _near_exact(model := latest.mode.model):
+        for i in indices:
             block = model.blocks[i]
             wanted = block.next_size(latest.misfits[i])
-            rungs = [size for size in block.LADDER if block.size < size <= wanted]
-            larger = list(filter(has_room, (model.with_block(i, block.resized(n)) for n in rungs)))
-            if not larger:
-                cramped |= wanted > block.size and block.memory > 0
+            trials = [
+                model.with_block(i, block.resized(n))
+                for n in block.LADDER
+                if block.size < n <= wanted
+            ]
+            roomy = [
+                m
+                for m in trials
+                if m.blocks[i].memory < longest and entries(m, experiments) <= MOST_ENTRIES
+            ]
+            cramped |= block.DYNAMIC and wanted > block.size and not roomy
+            model = roomy[-1] if roomy else model
+        return (None if model is latest.mode.model else model), cramped
+
+    check_size(entries(model, experiments), model)
+    best, cut_off = attempt(model), False
+    for dynamic in True, False:
+        latest, indices = best, [i for i in open_blocks if dynamic == model.blocks[i].DYNAMIC]
+        while not _near_exact(latest.mode.model, latest.misfits[0].residual):
+            larger, cramped = enlarged(latest, indices)
+            if larger is None:
+                cut_off |= cramped
                 break
-            previous, latest = latest, attempt(larger[-1])
+            previous, latest = latest, attempt(larger)
             # One that is not yet better may lead on: a cut-off response leaves correlated errors.
-            if not latest.mode.evidence > previous.mode.evidence + WORTHWHILE:
+            if not latest.mode.evidence > previous.mode.evidence + _worthwhile(latest.mode):
                 break
-            if _improves(latest.mode, best.mode, latest.misfits[i].residual):
+            if _improves(latest, best):
                 best = latest
-    return best.mode, cramped
+    return best.mode, cut_off
 
 
-def _near_exact(model: Cascade) -> bool:
+def _near_exact(model: Cascade, residual: np.ndarray) -> bool:
     """Also true of a failed fit, which no size would mend."""
-    return not model.noise.std > NEAR_EXACT * model.blocks[-1].output_units.spread
+    return not residual.std() * model.noise.std > NEAR_EXACT * model.units.spread
 
 
-def _improves(trial: Mode, mode: Mode, errors: np.ndarray) -> bool:
+def _worthwhile(mode: Mode) -> float:
+    return max(WORTHWHILE, NOTICEABLE * _count(mode))
+
+
+def _count(mode: Mode) -> float:
+    return float(np.sum(np.square(mode.weigh.each)))
+
+
+def _improves(trial: _Attempt, best: _Attempt) -> bool:
     """Compare evidences. Correlated errors count for less, or long responses would fit them."""
-    overcounted = float(trial.likelihood - mode.likelihood) * (1 - 1 / correlation_time(errors))
-    return bool(trial.evidence - mode.evidence - max(overcounted, 0) > WORTHWHILE)
+    time, before = (correlation_time(own.misfits[0].residual) for own in (trial, best))
+    if _count(trial.mode) < 0.7 * _count(best.mode):  # it put much of the record down to the past
+        time = max(time, (time * before) ** 0.5)
+    overcounted = float(trial.mode.likelihood - best.mode.likelihood) * (1 - 1 / time)
+    gain = float(trial.mode.evidence - best.mode.evidence) - max(overcounted, 0)
+    return gain > _worthwhile(trial.mode)
 
 
 @jax.jit
@@ -99,13 +128,16 @@ def _misfits(mode: Mode, experiments: Experiments) -> list[tuple[Array, Array, A
     """The fields of each block's `Misfit`."""
     model = mode.model
     record = Record(experiments, model.memory)
-    problem = replace(Problem.of(model, record), weight=mode.weight)
-    residual = problem.errors(model) / model.noise.std
-    inputs, pull, misfits = [record.u, *model.outputs(problem.lead)], residual * mode.weight, []
-    for block, x, at in reversed(list(zip(model.blocks, inputs, model.parts, strict=False))):
-        standard = block.input_units.standardise(x)
-        information = mode.line.information[at, at]
-        misfits.append((standard, residual, pull, information))
-        _, pull_back = jax.vjp(functools.partial(block.evaluate, block.coefficients), standard)
-        (pull,) = pull_back(pull)
+    inputs = model.block_inputs(record.u)
+    residual, rescale = model.noise.linearised(
+        record.y, model.output(model.lead(record.u)), mode.weigh
+    )
+    pulls, misfits = {OUTPUT: jax.vjp(rescale, residual)[1](residual)[0] * model.units.spread}, []
+    for i, (source, sink) in reversed(list(enumerate(wiring.edges(model.tree)))):
+        block, at = model.blocks[i], model.parts[i]
+        standard = block.input_units.standardise(inputs[i])
+        output, pull_back = jax.vjp(functools.partial(block.evaluate, block.coefficients), standard)
+        pull = scales.extended(pulls[sink], output)
+        misfits.append((standard, residual, pull, mode.line.information[at, at]))
+        pulls[source] = pulls.get(source, 0) + pull_back(pull)[0]
     return misfits[::-1]

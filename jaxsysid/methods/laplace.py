@@ -3,11 +3,12 @@
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxsysid._tools import Scalar, cholesky, invert_lower
+from jaxsysid._tools import Scalar, cholesky, invert_lower, padded_cholesky, replace
 from jaxsysid.methods.hyper import Matrix, Moment
 from jaxsysid.methods.problem import Linearisation
 from jaxsysid.models.cascade import Cascade, Vector
@@ -34,9 +35,13 @@ class Laplace(eqx.Module):
     def of(cls, model: Cascade, line: Linearisation) -> Self:
         """Combine a linearisation with the model's present priors and noise."""
         whitened, colourer = model.whiten(line.origin), model.colourer()
-        pins = line.pins @ colourer  # orthogonal, since each belongs to its own block
+        pins = line.pins @ colourer
         pin_sizes = jnp.linalg.norm(pins, axis=1)
         normals = pins / pin_sizes[:, None]
+        if len(pins) > 1:
+            overlap = padded_cholesky(normals @ normals.T, 0)
+            normals = solve_triangular(overlap, normals, lower=True)
+            pin_sizes *= jnp.diag(overlap)
         free = _project(normals, colourer)
         sharpen = (line.std / model.noise.std) ** 2
         root, axes = _factorise(sharpen * line.information, free)
@@ -53,9 +58,23 @@ class Laplace(eqx.Module):
         """The change of the coefficients for a whitened change."""
         return self.allowed(change) @ self.colourer.T
 
+    def damped(self, damping: Scalar) -> Self:
+        """With so many times the prior's precision added, about the origin."""
+        extra = cholesky(jnp.eye(len(self.axes)) + damping * self.axes @ self.axes.T)
+        axes = solve_triangular(extra, self.axes, lower=True)
+        step = solve_triangular(extra, self.step @ self.root, lower=True) @ axes
+        return replace(self, root=self.root @ extra, axes=axes, step=step)
+
+    def response(self, gradient: Vector) -> Vector:
+        """How far the mean would move if the log likelihood had this gradient added."""
+        return self.shift((self.axes @ self.allowed(gradient @ self.colourer)) @ self.axes)
+
     @property
     def mean(self) -> Vector:
         return self.origin + self.shift(self.step)
+
+    def draws(self, key: PRNGKeyArray, centre: Vector, shape: tuple[int, ...]) -> Rows:
+        return centre + self.shift(jax.random.normal(key, (*shape, len(centre))) @ self.axes)
 
     def locate(self, model: Cascade, coefficients: Rows) -> Rows:
         """The standard normal rows that give these coefficients."""

@@ -9,12 +9,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid._tools import precise, replace
 from jaxsysid.data import Data, as_experiments
+from jaxsysid.methods import published
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import DRAWS, Method, Result
-from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step
-from jaxsysid.methods.mstep import DECAYS
+from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step, is_deep
 from jaxsysid.methods.problem import Problem
 from jaxsysid.methods.stationary import polished
+from jaxsysid.methods.widening import widened
+from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
@@ -44,7 +46,7 @@ class MAP(Method):
     def init(self, model: Cascade, data: Data | Sequence[Data]) -> State:
         """The best start, for a model whose sizes are all given."""
         record = Record(as_experiments(data), model.memory)
-        mode = find_mode(model, record, steps=0)
+        mode = find_mode(model, record, final=False)
         return State(mode, Problem.of(mode.model, record))
 
     @precise
@@ -57,18 +59,27 @@ class MAP(Method):
             return f"{self.name} picks its decay from a grid, so it has no derivative. Use MAP()."
         if model.has_weights:
             return "A network is not trained to a stationary point, so its fit has no derivative."
+        if scales.pin_count(model) >= len(model.junctions) or is_deep(model):
+            return f"The mode of {model} lies in a flat valley, so it has no useful derivative."
         return None
 
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         if mode is None:
-            mode = _hold_out(model.with_plain_priors(), record)
+            mode = _hold_out(published.plain(model), record)
         elif not self.no_gradient(model):
             mode = polished(mode, record)
         laplace = Laplace.of(mode.model, mode.line)
-        normals = jax.random.normal(key, (1, DRAWS, model.size))
-        draws = mode.model.coefficients + laplace.shift(normals @ laplace.axes)
+        draws = laplace.draws(key, mode.model.coefficients, (1, DRAWS))
+        if self.tuned:
+            draws = widened(Problem.of(mode.model, record, mode.weigh), mode.model, laplace, draws)
         return Result(
-            mode.model, draws, mode.weight, laplace.freedom.sum(), mode.steps, jnp.array(False)
+            mode.model,
+            draws,
+            mode.weigh.each,
+            laplace.freedom.sum(),
+            mode.steps,
+            jnp.array(False),
+            jnp.array(True),
         )
 
 
@@ -77,10 +88,10 @@ def _hold_out(model: Cascade, record: Record) -> Mode:
     training = replace(record, observed=record.observed & early)
 
     def late_error(decay: Array) -> Array:
-        fitted = find_mode(model.with_decay(decay), training, learn=False).model
-        errors = (record.y - fitted.apply(record.u)) / fitted.blocks[-1].output_units.spread
+        fitted = find_mode(published.with_decay(model, decay), training, learn=False).model
+        errors = (record.y - fitted.apply(record.u)) / fitted.units.spread
         return jnp.sum(errors**2, where=record.observed & ~early)
 
-    decays = jnp.asarray(DECAYS)
+    decays = jnp.asarray(published.DECAYS)
     best = decays[jnp.nanargmin(jax.lax.map(late_error, decays))]
-    return find_mode(model.with_decay(best), record, learn=False)
+    return find_mode(published.with_decay(model, best), record, learn=False)

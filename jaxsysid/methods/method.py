@@ -20,6 +20,7 @@ class Result(NamedTuple):
     freedom: Float[Array, ""]
     iterations: Int[Array, ""]
     stuck: Bool[Array, ""]
+    linearised: Bool[Array, ""]  # the draws are a Laplace fit's, about `model`
 
 
 class Method(eqx.Module):

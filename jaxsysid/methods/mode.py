@@ -11,25 +11,29 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxsysid._control import queued_loop
-from jaxsysid._tools import Scalar, choose, replace, stack, take
+from jaxsysid._tools import Scalar, choose, replace, take
 from jaxsysid.methods.hyper import Hyper, curvature, newton_step, prior_q
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.problem import Linearisation, Problem, with_noise
-from jaxsysid.methods.search import backtrack
-from jaxsysid.models.block import Signal
+from jaxsysid.methods.problem import Linearisation, Problem
+from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade, Vector
+from jaxsysid.models.starts import starts
+from jaxsysid.models.weighting import Weighting
 from jaxsysid.record import Record
 
-TRIAL_STEPS = 2  # for each start
-FINAL_STEPS = 50  # at most, for the best of them
+TRIAL_STEPS = (2, 6)  # for each start: of a model up to two blocks deep, and of a deeper one
+FINAL_STEPS = 50  # at most, for the best of them, for each inner junction
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
+SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
+LAST_STEPS = 12  # at most, on the whole of a long record
+EXCERPT = 16_384  # samples of a longer record, on which most of the search runs
 
 
 class Mode(NamedTuple):
     """The state of the search. `line` and `freedom` are from its last linearisation."""
 
     model: Cascade
-    weight: Signal
+    weigh: Weighting
     line: Linearisation
     freedom: Vector
     evidence: Scalar  # its logarithm
@@ -37,116 +41,158 @@ class Mode(NamedTuple):
     gain: Scalar  # in log evidence, from the last step
     move: Hyper  # the hyperparameters' last change
     pace: Scalar  # the share of their Newton step that they take
+    damping: Scalar  # of the coefficients' step, as a multiple of the prior's precision
     steps: Int[Array, ""]
 
 
-def find_mode(model: Cascade, record: Record, learn: bool = True, steps: int = FINAL_STEPS) -> Mode:
-    """Take a few steps from every start, and climb on from the best.
+def find_mode(model: Cascade, record: Record, learn: bool = True, final: bool = True) -> Mode:
+    """Take a few steps from every start, and if `final`, climb on from the best.
 
     With `learn` off, the hyperparameters stay as they are given.
     """
-    if model.has_weights:
-        return _by_stand_ins(model, record, learn, steps)
-    model = model.placed(record.u, record.y, record.observed)
+    steps = final * FINAL_STEPS * min(max(len(model.junctions) - 1, 1), 3)
+    rough = model.with_blocks(block.stand_in() for block in model.blocks)
+    stands_in = any(a is not b for a, b in zip(rough.blocks, model.blocks, strict=True))
+    if not (stands_in or len(record.y) > EXCERPT):
+        return _from_starts(model, record, learn, steps)
+    part = record.excerpt(EXCERPT, rough.memory)
+    found = _from_starts(rough, part, learn, steps)
+    pairs = zip(model.blocks, found.model.blocks, strict=True)
+    model = found.model.with_blocks(block.imitating(fitted) for block, fitted in pairs)
     problem = Problem.of(model, record)
-    starts = model.starts(problem.lead, record.y, record.observed)
+    problem, model, _ = problem.reweighted(model)
+    start = _begin(problem, model)._replace(damping=found.damping, steps=found.steps)
+    return _climb(problem, start, max(steps if stands_in else min(steps, LAST_STEPS), 1), learn)
+
+
+def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
+    model = scales.placed(model, record.u, record.y, record.observed)
+    problem = Problem.of(model, record)
+    typical = model.noise.typical(record.y, record.observed)
+    stacked = starts(model, problem.lead, typical, record.observed)
     if not learn:
-        starts = [start.with_hyper(model.hyper) for start in starts]
-    own = jnp.where(model.blank, 0, TRIAL_STEPS)  # an unfitted model is no start in itself
-    budgets = jnp.array([own] + [TRIAL_STEPS] * (len(starts) - 1) + [steps])
-    stacked = stack(starts)
+        stacked = jax.vmap(lambda start: start.with_hyper(model.hyper))(stacked)
+    count, trial = len(stacked.noise.std), TRIAL_STEPS[is_deep(model)]
+    own = jnp.where(model.blank, 0, trial)  # an unfitted model is no start in itself
+    budgets = jnp.array([own] + [trial] * (count - 1) + [steps])
 
     # One scan serves the trials and the final climb, so that the step is compiled once.
     def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
-        final = k == len(starts)
+        final = k == count
         state = choose(final, best, _begin(problem, take(stacked, k)))
         state = _climb(problem, state, budgets[k], learn)
         return choose(final | (state.evidence > best.evidence), state, best), None
 
-    best, _ = jax.lax.scan(stage, _begin(problem, starts[0]), jnp.arange(len(budgets)))
-    silent = _silenced(problem, best)
-    return choose(learn & (best.evidence < silent.evidence), silent, best)
+    best, _ = jax.lax.scan(stage, _begin(problem, take(stacked, 0)), jnp.arange(count + 1))
+    if not learn:
+        return best
+    silent = silenced(problem, best)
+    return choose(best.evidence < silent.evidence, silent, best)
 
 
-def _by_stand_ins(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
-    """Search with stand-ins for the blocks that have weights, and go on from their imitations."""
-    rough = find_mode(model.with_blocks(b.stand_in() for b in model.blocks), record, learn)
-    pairs = zip(model.blocks, rough.model.blocks, strict=True)
-    model = rough.model.with_blocks(block.imitating(fitted) for block, fitted in pairs)
-    problem = Problem.of(model, record)
-    return _climb(
-        problem, _begin(problem, model)._replace(weight=rough.weight), max(steps, 1), learn
-    )
+def is_deep(model: Cascade) -> bool:
+    return model.junctions[-1].depth > 2
 
 
 def _climb(problem: Problem, start: Mode, steps: ArrayLike, learn: bool) -> Mode:
+    tolerance = jnp.maximum(TOLERANCE, SLIGHT * problem.count)
     return queued_loop(
-        lambda state: (state.steps < start.steps + steps) & (state.gain > TOLERANCE),
+        lambda state: (state.steps < start.steps + steps) & (state.gain > tolerance),
         lambda state: gauss_newton_step(problem, state, learn),
         start,
     )
 
 
-def _silenced(problem: Problem, mode: Mode) -> Mode:
+def silenced(problem: Problem, mode: Mode) -> Mode:
     """The rival with no response to its input. Without it, the search finds shapes in noise."""
-    last = mode.model.blocks[-1]
-    prior = last.prior.with_scale(0.5 / jnp.sqrt(problem.count))
-    last = replace(last, coefficients=0 * last.coefficients, prior=prior)
-    model = with_noise(mode.model.with_block(-1, last), jnp.ones(()))
-    evidence = -problem.count * jnp.log(2 * jnp.pi * jnp.e) / 2
+    scale = 0.5 / jnp.sqrt(problem.count)
+    model = mode.model.changed(
+        mode.model.tails,
+        lambda b: replace(b.scaled(jnp.zeros(())), prior=b.prior.with_scale(scale)),
+    )
+    problem = replace(problem, record=replace(problem.record, guessed=None))
+    model = replace(model, noise=model.noise.afresh(model.units.spread))
+    problem, model, evidence = problem.reweighted(model)
+    line = Linearisation.flat(model, mode.line.pins)
     return mode._replace(
-        model=model,
-        weight=problem.weight,
-        line=Linearisation.flat(model, mode.line.pins),
-        evidence=evidence,
-        likelihood=evidence,
+        model=model, weigh=problem.weigh, line=line, evidence=evidence, likelihood=evidence
     )
 
 
 def _begin(problem: Problem, model: Cascade) -> Mode:
-    line = Linearisation.flat(model, jnp.zeros((len(model.blocks) - 1, model.size)))
     return Mode(
         model=model,
-        weight=problem.weight,
-        line=line,
+        weigh=problem.weigh,
+        line=Linearisation.flat(model, jnp.zeros((scales.pin_count(model), model.size))),
         freedom=jnp.zeros(model.size),
         evidence=jnp.array(-jnp.inf, float),
         likelihood=jnp.zeros(()),
         gain=jnp.array(jnp.inf, float),
         move=jnp.zeros_like(model.hyper),
         pace=jnp.ones(()),
+        damping=jnp.zeros(()),
         steps=jnp.int32(0),
     )
 
 
 def gauss_newton_step(problem: Problem, state: Mode, learn: bool = True) -> Mode:
-    """Update the last block and the noise, then every coefficient and hyperparameter."""
-    problem = replace(problem, weight=state.weight)
-    model = problem.solve_last(state.model.settled(problem.lead, problem.trusted))
+    """Update the last blocks and the noise, then every coefficient and hyperparameter."""
+    problem = replace(problem, weigh=state.weigh)
+    model = problem.solve_tails(scales.settled(state.model, problem.lead, problem.trusted))
     model = problem.renoised(model, state.freedom.sum())
-    problem, likelihood = problem.reweighted(model)
-
-    def cost(coefficients: Vector) -> Scalar:
-        white = model.whiten(coefficients)
-        return problem.energy(model.with_coefficients(coefficients)) + white @ white / 2
-
+    problem, model, likelihood = problem.reweighted(model)
     line = problem.linearise(model)
     laplace = Laplace.of(model, line)
-    coefficients, gain = backtrack(cost, line.origin, laplace.shift(laplace.step))
+    stepped, gain, damping = _step(problem, model, laplace, state.damping)
     likelihood += gain
-    evidence = likelihood + laplace.log_occam - model.restraint @ model.hyper**2 / 2
+    evidence = log_evidence(model, laplace, likelihood)
 
     move, pace = state.move, state.pace
     if learn:
-        gradient, bend = evidence_slope(model, laplace)
+        # The priors must not run ahead of coefficients that took only a part of their step.
+        reached = replace(laplace, step=model.whiten(stepped.coefficients - line.origin))
+        gradient, bend = evidence_slope(model, reached)
         overshot = gradient @ state.move < 0
         pace = jnp.where(overshot, 0.6 * pace, jnp.minimum(1.5 * pace, 1))
         move = pace * newton_step(gradient, bend)
         gain += gradient @ move / 2
         evidence = jnp.where(jnp.isfinite(gain), evidence, jnp.nan)  # it must not pass as converged
-    model = model.with_coefficients(coefficients).with_hyper(model.hyper + move)
-    freedom, steps = laplace.freedom, state.steps + 1
-    return Mode(model, problem.weight, line, freedom, evidence, likelihood, gain, move, pace, steps)
+    return Mode(
+        model=stepped.with_hyper(model.hyper + move),
+        weigh=problem.weigh,
+        line=line,
+        freedom=laplace.freedom,
+        evidence=evidence,
+        likelihood=likelihood,
+        gain=gain,
+        move=move,
+        pace=pace,
+        damping=damping,
+        steps=state.steps + 1,
+    )
+
+
+def _step(
+    problem: Problem, model: Cascade, laplace: Laplace, damping: Scalar
+) -> tuple[Cascade, Scalar, Scalar]:
+    """The model after one step of its coefficients, the gain, and the next damping.
+
+    Filters in series trade poles along a long, curved valley. There the step is damped, after
+    Levenberg, and bent to follow the curve.
+    """
+    if not is_deep(model):
+        return *problem.stepped(model, laplace.shift(laplace.step)), damping
+    laplace = laplace.damped(damping)
+    step = laplace.shift(laplace.step)
+    stepped, gain = problem.stepped(model, step, laplace.response(problem.drift(model, step)))
+    promise = jnp.sum((laplace.step @ laplace.root) ** 2) / 2
+    whole = jnp.linalg.norm(stepped.coefficients - model.coefficients) > jnp.linalg.norm(step) / 2
+    damping = jnp.where(whole, damping * jnp.where(gain > promise / 2, 0.25, 1), 6 * damping + 1)
+    return stepped, jnp.where(whole, gain, jnp.maximum(gain, jnp.minimum(promise, 1))), damping
+
+
+def log_evidence(model: Cascade, laplace: Laplace, likelihood: Scalar) -> Scalar:
+    return likelihood + laplace.log_occam - model.restraint @ model.hyper**2 / 2
 
 
 def evidence_slope(model: Cascade, laplace: Laplace) -> tuple[Hyper, Array]:

@@ -4,16 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, epsilon, solve_positive
+from jaxsysid._tools import Scalar, epsilon, replace, solve_positive
 from jaxsysid.methods.hyper import Matrix, Moment, curvature, newton_step, prior_q
 from jaxsysid.methods.problem import Problem, with_noise
 from jaxsysid.methods.search import backtrack
 from jaxsysid.models.cascade import Cascade
 
-DECAYS = np.linspace(0.4, 0.9, 20)  # the paper's grid for ρ
 WEIGHT_STEPS = 4  # in each iteration
 Sample = Float[Array, "count size"]
 
@@ -36,13 +34,11 @@ class Statistics(NamedTuple):
 
         def regression(coefficients: Array) -> Array:
             drawn = model.with_coefficients(coefficients)
-            if theta:
-                level = model.blocks[-1].output_units.level
-                rows = jnp.vstack([problem.last_rows(drawn), problem.weighted(level)])
-            else:
-                rows = problem.errors(drawn)[None]
-            rows /= model.blocks[-1].output_units.spread
-            return rows
+            if not theta:
+                return problem.deviations(drawn)[None]
+            rows = drawn.rows(model.tails, problem.lead, drawn.signals(problem.lead))
+            rows = jnp.vstack([rows, problem.record.y - model.units.level])
+            return problem.weigh(rows) / model.units.spread
 
         white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
         rows = jax.vmap(regression, out_axes=1)(draws)
@@ -60,7 +56,7 @@ class Statistics(NamedTuple):
 
 def q_function(model: Cascade, statistics: Statistics, count: Scalar) -> Scalar:
     """The expected log density of the data and the sampled coefficients, up to a constant."""
-    std = model.noise.std / model.blocks[-1].output_units.spread
+    std = model.noise.std / model.units.spread
     likelihood = -statistics.squares(model) / (2 * std**2) - count * jnp.log(std)
     return likelihood + prior_q(model.hyper, model, statistics.moment)
 
@@ -93,25 +89,14 @@ def raise_priors(
 def raise_weights(problem: Problem, model: Cascade, draws: Sample, rate: Scalar) -> Cascade:
     """Robbins-Monro steps up Q's gradient, for weights, which have no sufficient statistics."""
 
-    def errors(weights: Array) -> Array:
-        drawn = jax.vmap(
-            lambda c: model.with_weights(weights).with_coefficients(c).apply(problem.record.u)
-        )
-        return problem.weighted(drawn(draws)) / model.noise.std
-
     def cost(weights: Array) -> Scalar:
-        return jnp.sum(errors(weights) ** 2) / 2
+        trial = model.with_weights(weights)
+        own = replace(problem, lead=trial.lead(problem.record.u))
+        return jax.vmap(lambda draw: own.energy(trial.with_coefficients(draw)))(draws).sum()
 
     def step(_: int, weights: Array) -> Array:
         gradient = jax.grad(cost)(weights)
-        bend = jnp.sum(jax.jvp(errors, (weights,), (gradient,))[1] ** 2)
+        bend = jnp.abs(gradient @ jax.jvp(jax.grad(cost), (weights,), (gradient,))[1])
         return backtrack(cost, weights, -rate * (gradient @ gradient) / bend * gradient)[0]
 
     return model.with_weights(jax.lax.fori_loop(0, WEIGHT_STEPS, step, model.weights))
-
-
-def best_decay(model: Cascade, statistics: Statistics) -> Cascade:
-    """The paper's M-step for the kernel: a search of the grid, with nothing else changed."""
-    hypers = jax.vmap(lambda decay: model.with_decay(decay).hyper)(DECAYS)
-    scores = jax.vmap(prior_q, (0, None, None))(hypers, model, statistics.moment)
-    return model.with_hyper(hypers[jnp.nanargmax(scores)])

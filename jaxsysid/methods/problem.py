@@ -3,13 +3,20 @@
 from typing import NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._tools import Scalar, epsilon, replace, solve_positive
+from jaxsysid.methods.search import backtrack
+from jaxsysid.models import scales
 from jaxsysid.models.block import Mask, Signal
 from jaxsysid.models.cascade import Cascade, Lead, Vector
+from jaxsysid.models.weighting import Weighting
+from jaxsysid.models.wiring import OUTPUT
 from jaxsysid.record import Record
+
+PROBE = 0.3  # of a step, at which its curvature is measured
 
 
 class Linearisation(NamedTuple):
@@ -33,84 +40,122 @@ class Problem(eqx.Module):
 
     record: Record
     lead: Lead
-    weight: Signal  # multiplies each error: 0 where missing, below 1 where the past is felt
+    weigh: Weighting
 
     @classmethod
-    def of(cls, model: Cascade, record: Record) -> Self:
-        return cls(record, model.blocks[0].design(record.u), record.observed.astype(float))
+    def of(cls, model: Cascade, record: Record, weigh: Weighting | None = None) -> Self:
+        weigh = weigh or model.noise.weighting(0 * record.y, record.observed.astype(float))
+        return cls(record, model.lead(record.u), weigh)
 
     @property
     def count(self) -> Scalar:
         """How many whole samples the weighted ones amount to."""
-        return self.weight @ self.weight
+        return self.weigh.each @ self.weigh.each
 
     @property
     def trusted(self) -> Mask:
         """The samples whose inner signals are not thrown far out by an unknown past."""
-        return self.weight > 0.1 * self.weight.max()
+        return self.weigh.each > 0.1 * self.weigh.each.max()
 
-    def weighted(self, output: Signal) -> Signal:
-        """The weighted errors of an output."""
-        return self.weight * (self.record.y - output)
+    def deviations(self, model: Cascade) -> Signal:
+        """In the output's standard units. Their mean square estimates the noise's variance."""
+        errors = self.record.y - model.output(self.lead)
+        return model.noise.deviations(errors, self.weigh) / model.units.spread
 
-    def errors(self, model: Cascade) -> Signal:
-        return self.weighted(model.outputs(self.lead)[-1])
+    def energy(self, model: Cascade, firsts: dict[int, Signal] | None = None) -> Scalar:
+        """Minus the log likelihood, up to terms free of the coefficients."""
+        terms = model.noise.energy(self.record.y, model.output(self.lead, firsts), self.weigh)
+        return terms @ self.record.observed.astype(float)
 
-    def energy(self, model: Cascade, first: Signal | None = None) -> Scalar:
-        """Minus the log likelihood, up to terms free of the coefficients.
-
-        `first` is the first block's standardised output, if the caller has it already.
-        """
-        outputs = model.outputs(self.lead) if first is None else model.signals(first)
-        return model.noise.energy(self.weighted(outputs[-1])) @ self.record.observed.astype(float)
+    def cost(self, model: Cascade) -> Scalar:
+        """Minus the log posterior, likewise."""
+        white = model.whiten(model.coefficients)
+        return self.energy(model) + white @ white / 2
 
     def linearise(self, model: Cascade) -> Linearisation:
-        std = model.noise.std
-        rows = model.jacobian(self.lead) * (self.weight / std)
-        gradient = rows @ (self.errors(model) / std)
-        pins = model.pins(self.lead, self.trusted)
-        return Linearisation(model.coefficients, gradient, rows @ rows.T, pins, std)
+        residual, rescale = model.noise.linearised(
+            self.record.y, model.output(self.lead), self.weigh
+        )
+        rows, pins = rescale(model.jacobian(self.lead)), scales.pins(model, self.lead, self.trusted)
+        return Linearisation(
+            model.coefficients, rows @ residual, rows @ rows.T, pins, model.noise.std
+        )
 
-    def last_rows(self, model: Cascade) -> Float[Array, "last time"]:
-        """The weighted output's derivative with respect to the last block's coefficients."""
-        return model.designs(self.lead)[-1] * (model.blocks[-1].output_units.spread * self.weight)
+    def solve_tails(self, model: Cascade) -> Cascade:
+        """The model with its most probable last blocks, given the others.
 
-    def solve_last(self, model: Cascade) -> Cascade:
-        """The model with its most probable last block, given the others: a linear problem."""
-        last, std = model.blocks[-1], model.noise.std
-        colourer = last.prior.colourer(last.size)
-        rows = colourer.T @ self.last_rows(model) / std
+        That is mostly a linear problem. Otherwise it takes one step towards them.
+        """
+        signals, at = model.signals(self.lead), model.places(model.tails)
+        residual, rescale = model.noise.linearised(self.record.y, signals[OUTPUT], self.weigh)
+        colourer = model.colourer(model.tails)
+        rows = colourer.T @ rescale(model.rows(model.tails, self.lead, signals))
         # Solving for the change lets repeated calls refine the solution in float32.
-        gradient = rows @ (self.errors(model) / std) - last.prior.whiten(last.coefficients)
-        change = colourer @ solve_positive(rows @ rows.T + jnp.eye(last.size), gradient)
-        return model.with_block(-1, last.with_coefficients(last.coefficients + change))
+        gradient = rows @ residual - model.whiten(model.coefficients)[at]
+        change = colourer @ solve_positive(rows @ rows.T + jnp.eye(len(at)), gradient)
+        step = jnp.zeros(model.size).at[at].set(change)
+        if model.noise.QUADRATIC and all(model.blocks[i].LINEAR for i in model.tails):
+            return model.with_coefficients(model.coefficients + step)
+        return self.stepped(model, step)[0]
 
-    def renoised(self, model: Cascade, freedom: Scalar) -> Cascade:
+    def stepped(
+        self, model: Cascade, step: Vector, bend: Vector | float = 0.0
+    ) -> tuple[Cascade, Scalar]:
+        """The model after as much of a step as lowers its cost, and by how much it does."""
+        found, fall = backtrack(
+            lambda c: self.cost(model.with_coefficients(c)), model.coefficients, step, bend
+        )
+        return model.with_coefficients(found), fall
+
+    def drift(self, model: Cascade, step: Vector) -> Vector:
+        """The gradient that the output's curvature along a step would leave at its end."""
+
+        def output(coefficients: Vector) -> Signal:
+            return model.with_coefficients(coefficients).output(self.lead)
+
+        signal = output(model.coefficients)
+        rescale = model.noise.linearised(self.record.y, signal, self.weigh)[1]
+        pull_back = jax.vjp(lambda c: rescale(output(c)), model.coefficients)[1]
+        ahead, behind = jax.vmap(output)(model.coefficients + PROBE * jnp.stack([step, -step]))
+        return pull_back(rescale(2 * signal - ahead - behind) / (2 * PROBE**2))[0]
+
+    def renoised(self, model: Cascade, freedom: ArrayLike) -> Cascade:
         """The model with the noise that its errors show, when so many unknowns were fitted."""
-        errors = self.errors(model) / model.blocks[-1].output_units.spread
-        return with_noise(model, errors @ errors / jnp.maximum(self.count - freedom, 1))
+        deviations = self.deviations(model)
+        return with_noise(model, deviations @ deviations / jnp.maximum(self.count - freedom, 1))
 
-    def reweighted(self, model: Cascade) -> tuple[Self, Scalar]:
-        """Weights that allow for an unknown past, and the log likelihood in standard units.
+    def reweighted(self, model: Cascade, shape: bool = True) -> tuple[Self, Cascade, Scalar]:
+        """New weights, the noise's new `shape`, and the log likelihood in standard units."""
+        y, signal, observed = self.record.y, model.output(self.lead), self.record.observed
+        each, alone = self._settling(model, signal)
+        if shape:
+            model = replace(model, noise=model.noise.shaped(y - signal, each))
+        noise, weigh = model.noise, model.noise.weighting(y - signal, each)
+        single = weigh._replace(each=alone)
+        logs = noise.log_constant(y, model.units.spread) - noise.energy(y, signal, single)
+        return replace(self, weigh=weigh), model, jnp.sum(logs, where=observed) + single.log_gain
+
+    def _settling(self, model: Cascade, signal: Signal) -> tuple[Signal, Signal]:
+        """Weights that allow for an unknown past, and what they would be for one sample alone.
 
         The start-up transient is extra noise that fades as the response does. Its size is the
         likeliest on a grid, so a record that did start at rest keeps all its samples.
         """
-        record, std = self.record, model.noise.std / model.blocks[-1].output_units.spread
-        squares = ((record.y - model.outputs(self.lead)[-1]) / model.noise.std) ** 2
+        record, observed = self.record, self.record.observed.astype(float)
         if record.guessed is None:
-            return self, -self.weight @ (squares + jnp.log(2 * jnp.pi * std**2)) / 2
-        reach = jnp.abs(model.reach(record.guessed.astype(float))) * record.observed
-        extra = jnp.logspace(-7, 1.5, 18)[:, None] / std**2 * reach
-        terms = squares / (1 + extra) + jnp.log(2 * jnp.pi * std**2 * (1 + extra))
-        likelihoods = -terms @ record.observed.astype(float) / 2
+            return observed, observed
+        squares = model.noise.linearised(record.y, signal, Weighting(observed))[0] ** 2
+        reach = model.reach(record.guessed.astype(float)) * observed
+        extra = (
+            jnp.logspace(-7, 1.5, 18)[:, None] * (model.units.spread / model.noise.std) ** 2 * reach
+        )
+        extra = extra[jnp.argmin((squares / (1 + extra) + jnp.log1p(extra)) @ observed)]
         # A transient is one error that lasts many samples, and does not average out over them.
         duration = jnp.maximum(reach.sum() / record.starts, 1)
-        weight = record.observed / jnp.sqrt(1 + duration * extra[jnp.argmax(likelihoods)])
-        return replace(self, weight=weight), likelihoods.max()
+        return observed / jnp.sqrt(1 + duration * extra), observed / jnp.sqrt(1 + extra)
 
 
 def with_noise(model: Cascade, variance: Scalar) -> Cascade:
     """The model with a noise variance in the output's standard units, kept above rounding error."""
-    std = jnp.sqrt(jnp.maximum(variance, epsilon() ** 0.75)) * model.blocks[-1].output_units.spread
-    return replace(model, noise=replace(model.noise, std=std))
+    std = jnp.sqrt(jnp.maximum(variance, epsilon() ** 0.75)) * model.units.spread
+    return replace(model, noise=model.noise.with_std(std))

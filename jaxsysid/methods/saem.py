@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxsysid._control import queued_loop
-from jaxsysid._tools import Scalar, precise, replace
+from jaxsysid._tools import Scalar, choose, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
-from jaxsysid.methods import mstep
+from jaxsysid.methods import mstep, published
 from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.hyper import Moment
 from jaxsysid.methods.laplace import Laplace
@@ -19,11 +19,13 @@ from jaxsysid.methods.method import Method, Result
 from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.methods.slice import Run, sample
+from jaxsysid.methods.widening import widened
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
 MOST_THINNING = 3
+FEWEST_TURNS = 16  # twice the independent draws that each chain must be able to make
 THINNED_TIME = 3  # thin until about this many kept draws make one independent draw
 
 
@@ -50,7 +52,8 @@ class SAEM(Method):
     the final `draws` follow the two numbers of steps in `burn_in`.
 
     When `tuned`, it starts at the mode, samples every coefficient on a Laplace ellipse, and thins
-    a chain that mixes slowly. Otherwise it is the paper's algorithm: see `as_published`.
+    a chain that mixes slowly. If even that is too slow, it gives the mode and its Laplace fit.
+    Otherwise it is the paper's algorithm: see `as_published`.
     """
 
     iterations: int = eqx.field(static=True)
@@ -123,7 +126,7 @@ class SAEM(Method):
             def unfinished(state: State) -> Bool[Array, ""]:
                 learn = (state.iteration < self.iterations) & (state.change >= self.tolerance)
                 draw = state.steps < self.burn_in[1] + self.draws * self._thinning(state)
-                return jnp.where(learning, learn, draw)
+                return jnp.where(learning, learn, draw & ~self._crawls(state))
 
             def advance(state: State) -> State:
                 round_key = jax.random.fold_in(key, state.iteration + state.steps)
@@ -138,20 +141,32 @@ class SAEM(Method):
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
         model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
         draws, stuck = state.draws.swapaxes(0, 1), state.stuck > state.steps / 2
-        return Result(
-            model, draws, state.problem.weight, state.ellipse.freedom.sum(), state.iteration, stuck
-        )
+        crawls, ellipse = self._crawls(state), state.ellipse
+        if self.tuned:
+            instead = (
+                start.model,
+                start.ellipse,
+                start.ellipse.draws(key, start.model.coefficients, draws.shape[:2]),
+            )
+            model, ellipse, draws = choose(crawls, instead, (model, ellipse, draws))
+            draws = widened(state.problem, model, ellipse, draws)
+        weight, freedom = state.problem.weigh.each, ellipse.freedom.sum()
+        return Result(model, draws, weight, freedom, state.iteration, stuck, crawls)
+
+    def _crawls(self, state: State) -> Bool[Array, ""]:
+        """Whether the chains turn so little that their draws would understate the spread."""
+        return self.tuned & (self.draws * MOST_THINNING * (1 - state.cosine) < FEWEST_TURNS)
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:
-            model, problem = _published_start(model, record)
+            model, problem = published.start(model, record)
             # The prior is the Laplace fit to a likelihood that says nothing, with θ pinned.
             line = Linearisation.flat(
                 model, pins=model.whiten(jnp.eye(model.size)).T[model.parts[-1]]
             )
         else:
             model, line = mode.model, mode.line
-            problem = replace(Problem.of(model, record), weight=mode.weight)
+            problem = Problem.of(model, record, mode.weigh)
         ellipse, rows = Laplace.of(model, line), 1 if self.tuned else model.blocks[-1].size + 1
         moment = Moment(ellipse.colourer, jnp.zeros_like(ellipse.colourer))
         return State(
@@ -159,7 +174,7 @@ class SAEM(Method):
             problem=problem,
             line=line,
             ellipse=ellipse,
-            normals=jnp.zeros((self.chains, model.size)),
+            normals=jnp.tile(ellipse.locate(model, model.coefficients), (self.chains, 1)),
             statistics=mstep.Statistics(moment, jnp.zeros((rows, rows))),
             iteration=jnp.int32(0),
             change=jnp.array(jnp.inf, float),
@@ -188,11 +203,12 @@ class SAEM(Method):
                 new, statistics, problem.count, state.ellipse.colourer, run.draws[-1]
             )
         else:
-            new, line = mstep.best_decay(new, statistics), line._replace(origin=new.coefficients)
+            new = published.best_decay(new, statistics.moment)
+            line = line._replace(origin=new.coefficients)
         if model.has_weights:
             own = run.draws[-1].at[:, model.parts[-1]].set(new.blocks[-1].coefficients)
             new = mstep.raise_weights(problem, new, run.draws[-1] if self.tuned else own, rate)
-            problem = replace(problem, lead=new.blocks[0].design(problem.record.u))
+            problem = replace(problem, lead=new.lead(problem.record.u))
             if self.tuned:
                 line = problem.linearise(new.with_coefficients(line.origin))._replace(
                     pins=line.pins
@@ -229,25 +245,12 @@ class SAEM(Method):
 
     def _parameters(self, model: Cascade) -> Array:
         """What the stopping rule watches. The paper's is in the user's units."""
-        last = model.blocks[-1]
         if self.tuned:
-            return jnp.append(model.hyper, jnp.log(model.noise.std / last.output_units.spread))
-        theta = last.output_units.spread * last.coefficients
-        return jnp.concatenate([theta, model.decays, model.noise.std[None] ** 2])
+            return jnp.append(model.hyper, jnp.log(model.noise.std / model.units.spread))
+        theta = model.units.spread * model.blocks[-1].coefficients
+        return jnp.concatenate([theta, published.decays(model), model.noise.std[None] ** 2])
 
 
 def MCEM(samples: int = 400) -> SAEM:
     """W-MC: the published algorithm with its statistics computed afresh at every iteration."""
     return SAEM.as_published(exponent=0.0, samples=samples)
-
-
-def _published_start(model: Cascade, record: Record) -> tuple[Cascade, Problem]:
-    """No response, the identity as the last block, and noise of unit variance."""
-    model = model.with_plain_priors().placed(record.u, record.y, record.observed)
-    problem = Problem.of(model, record)
-    model = model.settled(problem.lead, record.observed)
-    last = model.blocks[-1]
-    identity = last.identity(last.size) / (1 if model.centred else last.output_units.spread)
-    model = model.with_coefficients(jnp.pad(identity, (model.size - last.size, 0)))
-    std = last.output_units.spread if model.centred else jnp.ones(())
-    return replace(model, noise=replace(model.noise, std=std)), problem

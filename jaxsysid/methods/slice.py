@@ -60,6 +60,32 @@ def slice_step(
     return end, jnp.where(stuck, value, reference + change), Move(turn[0], stuck)
 
 
+class Remainder:
+    """The log of the posterior over a Gaussian `ellipse`, up to a constant.
+
+    Whatever is linear in the position rides along with it, so that needs no matrix product.
+    """
+
+    def __init__(self, problem: Problem, model: Cascade, ellipse: Laplace) -> None:
+        self.problem, self.model, self.ellipse, self.centre = problem, model, ellipse, ellipse.mean
+        self.white_centre = ellipse.allowed(ellipse.whitened) + ellipse.step
+        self.firsts = model.firsts(problem.lead, self.centre)
+
+    def lifted(self, normals: Float[Array, "*batch size"]) -> Position:
+        """The position for a point in the ellipse's coordinates."""
+        white = normals @ self.ellipse.axes
+        changes = self.ellipse.shift(white)
+        vectors = jnp.stack([normals, white, changes], axis=-2)
+        return vectors, self.model.firsts(self.problem.lead, changes)
+
+    def __call__(self, position: Position) -> Scalar:
+        (normal, white, change), signals = position
+        model = self.model.with_coefficients(self.centre + change)
+        energy = self.problem.energy(model, jax.tree.map(jnp.add, self.firsts, signals))
+        prior = normal**2 - white * (white + 2 * self.white_centre)
+        return prior @ jnp.full(len(prior), 0.5) - energy
+
+
 class Run(NamedTuple):
     normals: Float[Array, "chains size"]  # where the chains ended, in the ellipse's coordinates
     draws: Float[Array, "steps chains size"]
@@ -78,29 +104,14 @@ def sample(
     """Run chains on the exact posterior from `normals`, leaving out the first `skip` steps.
 
     The Gaussian `ellipse` plays the prior's part, and the rest of the posterior the likelihood's.
-    Whatever is linear in the position rides along with it, so a step has no matrix product.
     """
-    (chains, n), first = normals.shape, model.parts[0]
-    centre = ellipse.mean
-    white_centre = ellipse.allowed(ellipse.whitened) + ellipse.step
-    first_centre = centre[first] @ problem.lead
-
-    def log_remainder(position: Position) -> Scalar:
-        (normal, white, change), signal = position
-        energy = problem.energy(model.with_coefficients(centre + change), first_centre + signal)
-        return (normal**2 - white * (white + 2 * white_centre)) @ jnp.full(n, 0.5) - energy
-
-    def lifted(normals: Float[Array, "*batch size"]) -> Position:
-        white = normals @ ellipse.axes
-        changes = ellipse.shift(white)
-        return jnp.stack([normals, white, changes], axis=-2), changes[..., first] @ problem.lead
-
-    keys = jax.random.split(key, (steps + 1, chains))
-    momenta = lifted(jax.random.normal(keys[0, 0], (steps, chains, n)))
+    target = Remainder(problem, model, ellipse)
+    keys = jax.random.split(key, (steps + 1, len(normals)))
+    momenta = target.lifted(jax.random.normal(keys[0, 0], (steps, *normals.shape)))
     ends, changes, moves = walk(
-        keys[1:], log_remainder, lifted(normals), momenta, lambda p: p[0][:, 2], skip
+        keys[1:], target, target.lifted(normals), momenta, lambda p: p[0][:, 2], skip
     )
-    return Run(ends[0][:, 0], centre + changes, moves)
+    return Run(ends[0][:, 0], target.centre + changes, moves)
 
 
 def walk(

@@ -15,8 +15,9 @@ from jaxsysid._tools import Scalar, by_precision, choose, epsilon, replace, solv
 from jaxsysid.methods.derivatives import retraced, root, solved
 from jaxsysid.methods.hyper import Hyper, newton_step
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.mode import Mode, evidence_slope
+from jaxsysid.methods.mode import Mode, evidence_slope, log_evidence, silenced
 from jaxsysid.methods.problem import Problem, with_noise
+from jaxsysid.models import scales
 from jaxsysid.models.block import Units
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
@@ -41,21 +42,22 @@ class _Frame(eqx.Module):
 
     @classmethod
     def of(cls, mode: Mode, record: Record) -> Self:
-        problem = replace(Problem.of(mode.model, record), weight=mode.weight)
+        problem = Problem.of(mode.model, record, mode.weigh)
+        on = problem.lead, problem.trusted
         # Rounding frees the sizes and the margins from the search's path.
-        sizes = jnp.exp(_rounded(jnp.log(mode.model.sizes(problem.lead, problem.trusted))))
-        snug = mode.model.settled(problem.lead, problem.trusted, slack=0.0)
+        sizes = jnp.exp(_rounded(jnp.log(scales.sizes(mode.model, *on))))
+        snug = scales.settled(mode.model, *on, slack=0.0, keep=False)
         margins = tuple(
             Units(*map(_rounded, b.input_units.within(fresh.input_units)))
             for b, fresh in zip(mode.model.blocks, snug.blocks, strict=True)
         )
-        model = mode.model.with_sizes(problem.lead, problem.trusted, sizes)
+        model = scales.with_sizes(mode.model, *on, sizes)
         laplace = Laplace.of(model, mode.line._replace(origin=model.coefficients))
         return cls(mode._replace(model=model), laplace, sizes, margins)
 
     @property
     def _sharpness(self) -> Scalar:
-        return jnp.linalg.norm(self.mode.weight) * 2**0.5
+        return jnp.linalg.norm(self.mode.weigh.each) * 2**0.5
 
     def point(self, model: Cascade) -> Point:
         normal = (
@@ -67,30 +69,31 @@ class _Frame(eqx.Module):
     def update(self, x: Point, record: Record) -> tuple[Point, Mode]:
         """The next point, and the state at this one."""
         start, size = self.mode.model, self.mode.model.size
-        model = start.placed(record.u, record.y, record.observed)
+        model = replace(
+            scales.placed(start, record.u, record.y, record.observed), noise=start.noise
+        )
         model = with_noise(model, (_noise(start) * jnp.exp(x[-1] / self._sharpness)) ** 2)
         change = x[:size] @ self.laplace.axes @ self.laplace.colourer.T
         model = model.with_coefficients(start.coefficients + change)
         model = model.with_hyper(start.hyper + x[size:-1])
 
-        problem = replace(Problem.of(model, record), weight=self.mode.weight)
-        model = model.with_sizes(problem.lead, problem.trusted, self.sizes)
-        model = model.settled(problem.lead, problem.trusted, slack=0.0)
+        problem = Problem.of(model, record, self.mode.weigh)
+        model = scales.with_sizes(model, problem.lead, problem.trusted, self.sizes)
+        model = scales.settled(model, problem.lead, problem.trusted, slack=0.0, keep=False)
         model = model.with_blocks(
             replace(b, input_units=margin.through(b.input_units))
             for b, margin in zip(model.blocks, self.margins, strict=True)
         )
-        problem, _ = problem.reweighted(model)
-        model = problem.solve_last(model)
-        problem, likelihood = problem.reweighted(model)
+        problem, shaped, _ = problem.reweighted(model)
+        problem, model, likelihood = problem.reweighted(problem.solve_tails(shaped))
         line = problem.linearise(model)
         laplace = Laplace.of(model, line)
         here = self.mode._replace(
             model=model,
-            weight=problem.weight,
+            weigh=problem.weigh,
             line=line,
             freedom=laplace.freedom,
-            evidence=likelihood + laplace.log_occam - model.restraint @ model.hyper**2 / 2,
+            evidence=log_evidence(model, laplace, likelihood),
             likelihood=likelihood,
         )
         following = problem.renoised(model, laplace.freedom.sum()).with_coefficients(laplace.mean)
@@ -177,8 +180,8 @@ def _extrapolated(points: Array, moves: Array, known: Array) -> Point:
 
 def _retrace(found: _Found, frame: _Frame, record: Record) -> _Found:
     mode = frame.update(root(_residual, found.x, frame, record), record)[1]
-    placed = frame.mode.model.placed(record.u, record.y, record.observed)
-    silent = frame.mode._replace(model=with_noise(placed, jnp.ones(())))
+    placed = scales.placed(frame.mode.model, record.u, record.y, record.observed)
+    silent = silenced(Problem.of(placed, record), frame.mode._replace(model=placed))
     return found._replace(mode=choose(_silent(frame.mode), silent, mode))
 
 
@@ -191,7 +194,7 @@ def _silent(mode: Mode) -> Array:
 
 
 def _noise(model: Cascade) -> Scalar:
-    return model.noise.std / model.blocks[-1].output_units.spread
+    return model.noise.std / model.units.spread
 
 
 def _rounded(x: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsysid._tools import Scalar, bound, precise, replace, rms
-from jaxsysid.data import as_floats, as_past, as_signal, with_past
+from jaxsysid.data import as_channels, as_floats, as_past, with_past
 from jaxsysid.models.priors import Prior
 
 Signal = Float[Array, " time"]
@@ -65,6 +65,17 @@ class System(eqx.Module):
     def memory(self) -> int:
         """How many samples back the output looks."""
 
+    @property
+    def inputs(self) -> int:
+        return 1
+
+    def as_input(self, u: Any) -> Float[Array, "time *inputs"]:
+        u = as_channels(u, "u")
+        if u.size != self.inputs * len(u):
+            shape = f"(samples, {self.inputs})" if self.inputs > 1 else "(samples,) or (samples, 1)"
+            raise ValueError(f"u must have shape {shape}, not {u.shape}.")
+        return u
+
     @abc.abstractmethod
     def apply(self, x: Float[Array, " memory+time"]) -> Signal:
         """The output for an input that begins with `memory` past samples."""
@@ -72,21 +83,27 @@ class System(eqx.Module):
     @precise
     def __call__(self, u: Any, past: Any = None) -> Signal:
         """Simulate. `past` is a number, an array of earlier inputs, or None: steady at `u[0]`."""
-        return self.apply(with_past(as_signal(u, "u"), as_past(past), self.memory))
+        return self.apply(with_past(self.as_input(u), as_past(past), self.memory))
 
     def initial_state(self, past: Any = 0.0) -> State:
         """The state for `step`, after an input that had held at `past`, or an array of inputs."""
         if past is None:
             raise ValueError("past must be a number, or an array of earlier inputs.")
-        return self.state_after(with_past(jnp.zeros(1), as_past(past), self.memory))
+        return self.state_after(
+            with_past(jnp.zeros((1, *self._sample)), as_past(past), self.memory)
+        )
 
     @bound
     @precise
     def step(self, state: State, u: ArrayLike) -> tuple[State, Scalar]:
         """The next state and this sample's output, as `lax.scan` expects."""
-        if jnp.size(u) != 1:
+        if jnp.size(u) != self.inputs:
             raise ValueError(f"step takes one sample, not an array of shape {jnp.shape(u)}.")
-        return self.advance(state, jnp.asarray(u, float).reshape(()))
+        return self.advance(state, jnp.asarray(u, float).reshape(self._sample))
+
+    @property
+    def _sample(self) -> tuple[int, ...]:
+        return (self.inputs,) if self.inputs > 1 else ()
 
     def state_after(self, x: Float[Array, " memory+1"]) -> State:
         """The state in which the last of these inputs finds it."""
@@ -98,7 +115,7 @@ class System(eqx.Module):
 
 
 class Block(System):
-    """One stage of a model, linear in its coefficients.
+    """One stage of a model.
 
     It works on standardised signals, between the units of its input and those of its output.
     A block whose size is open has no coefficients until `fit` has chosen a size from `LADDER`.
@@ -110,6 +127,8 @@ class Block(System):
     output_units: Units
 
     LADDER: ClassVar[tuple[int, ...]] = ()
+    LINEAR: ClassVar[bool] = True  # in its coefficients
+    DYNAMIC: ClassVar[bool] = False  # whether it is a filter
 
     def __init__(self, size: int, prior: Prior) -> None:
         self.coefficients = as_floats(self.identity(size), "coefficients")
@@ -164,6 +183,8 @@ class Block(System):
     def design(self, x: Float[Array, " memory+time"]) -> Float[Array, "size time"]:
         """The standardised output's derivative with respect to the coefficients."""
         standard = self.input_units.standardise(x)
+        if not self.LINEAR:
+            return jax.jacfwd(self.evaluate)(self.coefficients, standard).T
         return jax.vmap(self.evaluate, (0, None))(jnp.eye(self.size), standard)
 
     def propagate(
@@ -176,9 +197,14 @@ class Block(System):
         """The share of each output sample's variance that comes from marked input samples."""
         return marked
 
-    def guesses(self, design: Float[Array, "size time"], y: Signal, mask: Mask) -> list[Array]:
-        """Coefficients to start from, found from this block's input and the model's output."""
-        return []
+    def scaled(self, gain: Scalar) -> Self:
+        """This block with its standardised output multiplied by a positive number."""
+        return self.with_coefficients(gain * self.coefficients)
+
+    @property
+    def growth(self) -> Float[Array, " size"]:
+        """The derivative of its coefficients with respect to that number."""
+        return self.coefficients
 
     def started(self, guess: Float[Array, " size"]) -> Self:
         """This block at a guess, with a prior to suit it."""
@@ -193,20 +219,15 @@ class Block(System):
         return self
 
     def stand_in(self) -> "Block":
-        """A block with no weights, to search for the mode with."""
+        """A linear block with no weights, to search for the mode with."""
         return self
 
     def imitating(self, fitted: "Block") -> "Block":
         """This block, started from its fitted stand-in."""
         return fitted
 
-    def normalised(self) -> Self:
-        """This block at the gain that a rigid block after it expects."""
-        return self
-
-    def conventional_units(self, signed: bool) -> Units:
-        """The output units in which to report this block when another follows it."""
-        return self.output_units
+    def in_units_of(self, other: "Block") -> Self:
+        return replace(self, input_units=other.input_units, output_units=other.output_units)
 
     def resized(self, size: int) -> Self:
         """The same kind of block with a size from its ladder."""

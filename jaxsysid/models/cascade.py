@@ -1,66 +1,188 @@
-"""Blocks in series. This is the only view of a model that the methods have."""
+"""Blocks in series and in parallel. This is the only view of a model that the methods have."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, replace, rms
-from jaxsysid.models.block import Block, Mask, Signal, State, System, Units
-from jaxsysid.models.fir import FIR
-from jaxsysid.models.kernels import TC, Adaptive, Kernel
+from jaxsysid._tools import Scalar, replace
+from jaxsysid.models import wiring
+from jaxsysid.models.block import Block, Signal, State, System, Units
 from jaxsysid.models.network import Network
-from jaxsysid.models.noise import Gaussian
+from jaxsysid.models.noise import Gaussian, Noise
 from jaxsysid.models.priors import Rows
-from jaxsysid.models.static import Spline, Static
+from jaxsysid.models.wiring import OUTPUT, Junction
 
+T = TypeVar("T")
 Vector = Float[Array, " size"]
-Lead = Float[Array, "first time"]  # the first block's design, which a fit computes only once
+Input = Float[Array, "memory+time *inputs"]
+# For each block that reads an input, what a fit computes only once: its design, or else that input.
+Lead = dict[int, Array]
+Signals = dict[int, Array]  # at each junction. They end together, and may begin earlier
+
+
+def _added(a: Array, b: Array) -> Array:
+    length = min(a.shape[-1], b.shape[-1])
+    return a[..., -length:] + b[..., -length:]
 
 
 class Cascade(System):
-    """Blocks in series, from input to output, and the noise on the measured output."""
+    """Stages in series, from input to output, and the noise on the measured output.
+
+    A stage is a block, or a model such as a `Parallel`. `blocks` lists them all, in reading order.
+    """
 
     blocks: tuple[Block, ...]
-    noise: Gaussian
+    noise: Noise
+    tree: wiring.Tree = eqx.field(static=True)
 
-    def __init__(self, *blocks: Any, noise: Gaussian | None = None) -> None:
-        blocks = tuple(Network(block) if _is_bare(block) else block for block in blocks)
-        if not blocks or not all(isinstance(block, Block) for block in blocks):
+    def __init__(self, *stages: Any, noise: Noise | None = None) -> None:
+        stages = tuple(Network(stage) if _is_bare(stage) else stage for stage in stages)
+        if not stages or not all(isinstance(stage, Block | Cascade) for stage in stages):
             raise TypeError("A model is made of one or more blocks, such as FIR(50) and Spline().")
-        self.blocks = blocks
+        if not isinstance(noise, Noise | None):
+            raise TypeError(f"noise must be an instance such as noise.StudentT(), not {noise!r}.")
+        if any(isinstance(s, Cascade) and not isinstance(s.noise, Gaussian) for s in stages):
+            raise TypeError("Only the whole model has noise. Give it there, and not to a part.")
+        self.blocks = tuple(b for stage in stages for b in getattr(stage, "blocks", [stage]))
+        self.tree = wiring.joined(wiring.Series, [getattr(stage, "tree", 0) for stage in stages])
         self.noise = noise or Gaussian()
+
+    def __str__(self) -> str:
+        return wiring.spelled(self.tree, map(str, self.blocks))
+
+    # The wiring.
+
+    @property
+    def sources(self) -> list[int]:
+        return [source for source, _ in wiring.edges(self.tree)]
+
+    @property
+    def junctions(self) -> tuple[Junction, ...]:
+        return wiring.junctions(self.tree)
+
+    @property
+    def tails(self) -> tuple[int, ...]:
+        """The blocks whose outputs add up to the model's."""
+        return self.junctions[-1].before
+
+    @property
+    def units(self) -> Units:
+        return self.blocks[-1].output_units
+
+    @property
+    def inputs(self) -> int:
+        return -min(self.sources)
 
     @property
     def memory(self) -> int:
-        return sum(block.memory for block in self.blocks)
+        return self._flow(lambda i, x: self.blocks[i].memory + (x or 0), max)[OUTPUT]
 
-    def apply(self, x: Float[Array, " memory+time"]) -> Signal:
-        for block in self.blocks:
-            x = block.apply(x)
-        return x
+    def widened(self, inputs: int) -> Self:
+        """This model of one input, for so many."""
+        if inputs == 1 or self.inputs > 1:
+            return self
+        tree, copied = wiring.widened(self.tree, inputs, lambda i: self.blocks[i].DYNAMIC)
+        return replace(self, tree=tree, blocks=tuple(self.blocks[i] for i in copied))
 
-    def state_after(self, x: Float[Array, " memory+1"]) -> State:
-        states = []
-        for block in self.blocks:
-            states.append(block.state_after(x))
-            x = block.apply(x)
-        return tuple(states)
+    def _flow(self, through: Callable[[int, Any], T], add: Any = _added) -> dict[int, T]:
+        """What reaches each junction. `through` has None for a block that reads an input."""
+        found: dict[int, T] = {}
+        for i, (source, sink) in enumerate(wiring.edges(self.tree)):
+            x = through(i, found.get(source))
+            found[sink] = add(found[sink], x) if sink in found else x
+        return found
 
-    def advance(self, state: State, u: Scalar) -> tuple[State, Scalar]:
-        states = []
-        for block, own in zip(self.blocks, state, strict=True):
-            following, u = block.advance(own, u)
-            states.append(following)
-        return tuple(states), u
+    # Simulation.
 
-    def __str__(self) -> str:
-        return " → ".join(map(str, self.blocks))
+    def read(self, u: Input, block: int) -> Signal:
+        return u[:, ~self.sources[block]] if u.ndim > 1 else u
+
+    def block_inputs(self, u: Input) -> list[Signal]:
+        found = self._simulated(u)
+        return [found[s] if s in found else self.read(u, i) for i, s in enumerate(self.sources)]
+
+    def apply(self, x: Input) -> Signal:
+        return self.noise.mean(self._simulated(x)[OUTPUT])
+
+    def _simulated(self, u: Input) -> Signals:
+        return self._flow(lambda i, x: self.blocks[i].apply(self.read(u, i) if x is None else x))
+
+    def state_after(self, x: Input) -> State:
+        return tuple(map(Block.state_after, self.blocks, self.block_inputs(x)))
+
+    def advance(self, state: State, u: Float[Array, "*inputs"]) -> tuple[State, Scalar]:
+        states = list(state)
+
+        def through(i: int, x: Scalar | None) -> Scalar:
+            x = self.read(u[None], i)[0] if x is None else x
+            states[i], y = self.blocks[i].advance(state[i], x)
+            return y
+
+        output = self._flow(through, jnp.add)[OUTPUT]
+        return tuple(states), self.noise.mean(output)
+
+    # Evaluation on one fixed input, before the noise's link.
+
+    def lead(self, u: Input) -> Lead:
+        heads = {i: self.read(u, i) for i, source in enumerate(self.sources) if source < 0}
+        return {
+            i: self.blocks[i].design(x) if self.blocks[i].LINEAR else x for i, x in heads.items()
+        }
+
+    def firsts(self, lead: Lead, coefficients: Rows) -> dict[int, Array]:
+        """The standardised outputs that are linear in the coefficients."""
+        linear = (i for i in lead if self.blocks[i].LINEAR)
+        return {i: coefficients[..., self.parts[i]] @ lead[i] for i in linear}
+
+    def signals(self, lead: Lead, firsts: dict[int, Array] | None = None) -> Signals:
+        known = self.firsts(lead, self.coefficients) if firsts is None else firsts
+
+        def through(i: int, x: Signal) -> Signal:
+            if i in known:
+                return self.blocks[i].output_units.restore(known[i])
+            return self.blocks[i].apply(lead.get(i, x))
+
+        return self._flow(through)
+
+    def output(self, lead: Lead, firsts: dict[int, Array] | None = None) -> Signal:
+        return self.signals(lead, firsts)[OUTPUT]
+
+    def design(self, block: int, lead: Lead, signals: Signals) -> Float[Array, "own _"]:
+        if block in lead and self.blocks[block].LINEAR:
+            return lead[block]
+        return self.blocks[block].design(lead.get(block, signals.get(self.sources[block])))  # type: ignore[arg-type]
+
+    def rows(self, blocks: Sequence[int], lead: Lead, signals: Signals) -> Float[Array, "k _"]:
+        """The derivative of some blocks' summed output, with respect to their coefficients."""
+        return _stacked(
+            [self.blocks[i].output_units.spread * self.design(i, lead, signals) for i in blocks]
+        )
+
+    def jacobian(self, lead: Lead) -> Float[Array, "size time"]:
+        """The output's derivative with respect to the coefficients."""
+        signals = self.signals(lead)
+
+        def through(i: int, earlier: dict[int, Array] | None) -> dict[int, Array]:
+            x, block = signals.get(self.sources[i]), self.blocks[i]
+            passed = {k: block.propagate(x, r[:, -len(x) :]) for k, r in (earlier or {}).items()}  # type: ignore[arg-type]
+            return passed | {i: self.rows([i], lead, signals)}
+
+        def add(a: dict[int, Array], b: dict[int, Array]) -> dict[int, Array]:
+            return a | b | {k: _added(a[k], b[k]) for k in a.keys() & b.keys()}
+
+        rows = self._flow(through, add)[OUTPUT]
+        return _stacked([rows[i] for i in range(len(self.blocks))])
+
+    def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
+        """About the share of each output sample's variance that comes from marked inputs."""
+        shares = self._flow(lambda i, x: self.blocks[i].reach(marked if x is None else x))
+        return jnp.minimum(jnp.abs(shares[OUTPUT]), 1)
 
     # The unknowns, as flat vectors.
 
@@ -83,6 +205,9 @@ class Cascade(System):
         """Where each block lies in `coefficients`."""
         return _slices(block.size for block in self.blocks)
 
+    def places(self, blocks: Sequence[int]) -> np.ndarray:
+        return np.r_[tuple(self.parts[i] for i in blocks)]
+
     @property
     def coefficients(self) -> Vector:
         return jnp.concatenate([block.coefficients for block in self.blocks])
@@ -97,7 +222,7 @@ class Cascade(System):
 
     @property
     def has_weights(self) -> bool:
-        return any(block.stand_in() is not block for block in self.blocks)
+        return any(isinstance(block, Network) for block in self.blocks)
 
     @property
     def weights(self) -> Float[Array, " weights"]:
@@ -115,6 +240,9 @@ class Cascade(System):
         blocks[index] = block
         return self.with_blocks(blocks)
 
+    def changed(self, blocks: Sequence[int], change: Callable[[Block], Block]) -> Self:
+        return self.with_blocks(change(b) if i in blocks else b for i, b in enumerate(self.blocks))
+
     def with_coefficients(self, coefficients: Vector) -> Self:
         pairs = zip(self.blocks, self.parts, strict=True)
         return self.with_blocks(block.with_coefficients(coefficients[at]) for block, at in pairs)
@@ -126,150 +254,18 @@ class Cascade(System):
             for block, at in zip(self.blocks, parts, strict=True)
         )
 
-    @property
-    def decays(self) -> Float[Array, " kernels"]:
-        return jnp.array([b.prior.decay for b in self.blocks if isinstance(b.prior, Kernel)], float)
-
-    def with_kernels(self, change: Callable[[Kernel], Kernel]) -> Self:
-        return self.with_blocks(
-            replace(b, prior=change(b.prior)) if isinstance(b.prior, Kernel) else b
-            for b in self.blocks
-        )
-
-    def with_decay(self, decay: ArrayLike) -> Self:
-        return self.with_kernels(lambda kernel: kernel.with_decay(decay))
-
-    def with_plain_priors(self) -> Self:
-        """With the paper's kernel wherever the user did not choose one."""
-        return self.with_kernels(lambda kernel: TC(0.5) if type(kernel) is Adaptive else kernel)
-
     def whiten(self, coefficients: Rows) -> Rows:
         pairs = zip(self.blocks, self.parts, strict=True)
         return jnp.concatenate([b.prior.whiten(coefficients[..., at]) for b, at in pairs], axis=-1)
 
-    def colourer(self) -> Float[Array, "size size"]:
-        return block_diag(*(block.prior.colourer(block.size) for block in self.blocks))
-
-    # Evaluation on one fixed input.
-
-    def signals(self, first: Signal) -> list[Signal]:
-        """Every block's output, given the first block's standardised output."""
-        signals = [self.blocks[0].output_units.restore(first)]
-        for block in self.blocks[1:]:
-            signals.append(block.apply(signals[-1]))
-        return signals
-
-    def outputs(self, lead: Lead) -> list[Signal]:
-        return self.signals(self.blocks[0].coefficients @ lead)
-
-    def designs(self, lead: Lead) -> list[Float[Array, "_ _"]]:
-        inputs = zip(self.blocks[1:], self.outputs(lead), strict=False)
-        return [lead] + [block.design(x) for block, x in inputs]
-
-    def jacobian(self, lead: Lead) -> Float[Array, "size time"]:
-        """The output's derivative with respect to the coefficients."""
-        rows = self.blocks[0].output_units.spread * lead
-        for block, x in zip(self.blocks[1:], self.outputs(lead), strict=False):
-            own = block.output_units.spread * block.design(x)
-            rows = jnp.concatenate([block.propagate(x, rows), own])
-        return rows
-
-    def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
-        for block in self.blocks:
-            marked = block.reach(marked)
-        return marked
-
-    # Units, and the scale that neighbouring blocks share.
-
-    @property
-    def rigid(self) -> bool:
-        return any(block.rigid for block in self.blocks)
-
-    @property
-    def symmetric(self) -> bool:
-        return all(block.symmetric for block in self.blocks)
-
-    @property
-    def centred(self) -> bool:
-        """Whether signals can be centred without changing what the model can express."""
-        return not self.rigid and any(isinstance(block, Static) for block in self.blocks)
-
-    def placed(self, u: Float[Array, " memory+time"], y: Signal, mask: Mask) -> Self:
-        """This model with the units of its two ends taken from the data."""
-        model = self.with_block(0, self.blocks[0].placed(u, _extend(mask, u), self.centred))
-        units = Units.of(y, mask, self.centred)
-        model = model.with_block(-1, replace(model.blocks[-1], output_units=units))
-        return replace(model, noise=replace(model.noise, std=units.spread / 2))
-
-    def settled(self, lead: Lead, mask: Mask, slack: float = 0.1) -> Self:
-        """This model with each inner signal at its proper gain, and the next block placed on it."""
-        model = self
-        for i in range(len(self.blocks) - 1):
-            if self.rigid:
-                model = model.with_block(i, model.blocks[i].normalised())
-            x = model.outputs(lead)[i]
-            placed = model.blocks[i + 1].following(x, _extend(mask, x), slack)
-            model = model.with_block(i + 1, placed)
-        return model
-
-    def sizes(self, lead: Lead, mask: Mask) -> Float[Array, " blocks-1"]:
-        """Of each inner signal, as its block gives it before any units."""
-        pairs = zip(self.blocks[:-1], self.outputs(lead), strict=False)
-        return jnp.array(
-            [rms(b.output_units.standardise(x), _extend(mask, x)) for b, x in pairs], float
-        )
-
-    def with_sizes(self, lead: Lead, mask: Mask, sizes: Float[Array, " blocks-1"]) -> Self:
-        """With each inner block scaled to give such a signal from its present input."""
-        gains = sizes / self.sizes(lead, mask)
-        inner = (
-            b.with_coefficients(b.coefficients * gains[i]) for i, b in enumerate(self.blocks[:-1])
-        )
-        return self if self.rigid else self.with_blocks([*inner, self.blocks[-1]])
-
-    def pins(self, lead: Lead, mask: Mask) -> Float[Array, "blocks-1 size"]:
-        """Rows `a` such that holding `a @ coefficients` at 1 fixes every inner signal's scale.
-
-        A rigid block fixes the norm of the coefficients before it. Otherwise the signal's own size
-        is held, which the data determine even where they say little of the coefficients.
-        """
-        pins = jnp.zeros((len(self.blocks) - 1, self.size))
-        for i, design in enumerate(self.designs(lead)[:-1]):
-            c = self.blocks[i].coefficients
-            row = c if self.rigid else design @ jnp.where(_extend(mask, design[0]), c @ design, 0)
-            pins = pins.at[i, self.parts[i]].set(row / (row @ c))
-        return pins
-
-    def conventional(self) -> Self:
-        """The same map, with each inner signal in the units in which it is reported."""
-        blocks = list(self.blocks)
-        for i in range(len(blocks) - 1):
-            old, seen = blocks[i].output_units, blocks[i + 1].input_units
-            new = blocks[i].conventional_units(signed=not self.symmetric)
-            blocks[i] = replace(blocks[i], output_units=new)
-            blocks[i + 1] = replace(blocks[i + 1], input_units=seen.within(old).through(new))
-        return self.with_blocks(blocks)
-
-    def starts(self, lead: Lead, y: Signal, mask: Mask) -> list[Self]:
-        """This model, and a copy for each guess that one of its blocks makes."""
-        starts = [self.with_blocks(block.started(block.coefficients) for block in self.blocks)]
-        for i, (block, design) in enumerate(zip(self.blocks, self.designs(lead), strict=True)):
-            for guess in block.guesses(design[:, -len(y) :], y, mask):
-                signs = (1,) if self.symmetric else (1, -1)
-                starts += [self.with_block(i, block.started(sign * guess)) for sign in signs]
-        return starts
+    def colourer(self, blocks: Sequence[int] | None = None) -> Float[Array, "size size"]:
+        chosen = self.blocks if blocks is None else [self.blocks[i] for i in blocks]
+        return block_diag(*(block.prior.colourer(block.size) for block in chosen))
 
 
-def Wiener(
-    linear: Block | None = None,
-    nonlinearity: Block | eqx.Module | None = None,
-    noise: Gaussian | None = None,
-) -> Cascade:
-    """A linear block, then a static one. By default `fit` chooses the size of both."""
-    model = Cascade(linear or FIR(), nonlinearity or Spline(), noise=noise)  # type: ignore[call-arg]
-    if isinstance(model.blocks[0], Static) or not isinstance(model.blocks[1], Static):
-        raise TypeError(f"Wiener takes a linear block and then a static one, not {model}.")
-    return model
+def _stacked(rows: list[Array]) -> Array:
+    length = min(part.shape[1] for part in rows)
+    return jnp.concatenate([part[:, -length:] for part in rows])
 
 
 def _is_bare(block: object) -> bool:
@@ -279,8 +275,3 @@ def _is_bare(block: object) -> bool:
 
 def _slices(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
-
-
-def _extend(mask: Mask, x: Array) -> Mask:
-    """The mask over the output, for a signal that begins earlier."""
-    return jnp.pad(mask, (len(x) - len(mask), 0))

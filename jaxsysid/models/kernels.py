@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsysid._tools import Scalar, invert_lower, is_traced, padded_cholesky, replace
 from jaxsysid.models.priors import Prior, Rows, innovations
 
-__all__ = ["DC", "TC", "Adaptive", "Kernel", "StableSpline"]
+__all__ = ["DC", "TC", "Adaptive", "Kernel", "Resonant", "StableSpline"]
 
 
 class Kernel(Prior):
@@ -105,6 +105,36 @@ class StableSpline(Kernel):
 
     def correlation(self, distance: Float[Array, " n"]) -> Float[Array, " n"]:
         return 1.5 * jnp.exp(-self.rate * distance / 3) - 0.5 * jnp.exp(-self.rate * distance)
+
+
+class Resonant(Kernel):
+    """For a response that rings: its taps follow one damped oscillation, which may drift.
+
+    It learns the `frequency`, in cycles per sample, and how long the phase holds.
+    """
+
+    def __init__(
+        self, decay: ArrayLike = 0.98, scale: ArrayLike = 1.0, frequency: ArrayLike = 0.05
+    ) -> None:
+        _require("frequency", frequency, 0, 0.5)
+        super().__init__(decay, scale, jnp.arctanh(jnp.cos(2 * np.pi * frequency)), -2.0)
+
+    @property
+    def restraint(self) -> np.ndarray:
+        return np.array([0.0, 0.1, 0.01, 0.1])
+
+    @property
+    def frequency(self) -> Scalar:
+        return jnp.arccos(jnp.tanh(self.hyper[2])) / (2 * np.pi)
+
+    def decorrelate(self, x: Rows) -> Rows:
+        return innovations(x, self.hyper[2], self.hyper[3])
+
+    def matched(self, coefficients: Float[Array, " n"]) -> Self:
+        points = 4 * len(coefficients)
+        peak = jnp.argmax(jnp.abs(jnp.fft.rfft(coefficients, points)[1:-1])) + 1
+        own = jnp.arctanh(jnp.clip(jnp.cos(2 * np.pi * peak / points), -0.99999, 0.99999)), -1.0
+        return replace(self, hyper=super().matched(coefficients).hyper.at[2:].set(jnp.array(own)))
 
 
 class Adaptive(Kernel):

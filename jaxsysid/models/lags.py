@@ -11,12 +11,15 @@ from jaxsysid.models.block import Mask, Misfit, Signal, Units
 from jaxsysid.scores import correlate
 
 
-def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> list[Array]:
+def first_responses(
+    design: Float[Array, "n time"], ages: np.ndarray, y: Signal, mask: Mask, even: bool
+) -> list[Array]:
     """Unit-norm guesses at the response, which hold up behind an unknown nonlinearity.
 
     The linear fit finds its odd part. The even part leaves that fit at zero, but shows as the
     direction in which the input's variance changes most with `y`. The ranks of `y` speak for the
     bulk of the samples and its values for the extremes, so the guesses seldom fail together.
+    `ages` runs from 0 to 1 along each response. Without `even`, there is the linear fit alone.
     """
     n, count = len(design), mask.sum()
     design = jnp.where(mask, design - jnp.mean(design, axis=1, where=mask, keepdims=True), 0)
@@ -25,12 +28,14 @@ def first_responses(design: Float[Array, "n time"], y: Signal, mask: Mask) -> li
     ranks -= jnp.mean(ranks, where=mask)
     target = Units.of(y, mask, centred=True).standardise(y)
     # The ridge falls mostly on late taps, as the prior's does.
-    envelope = jnp.exp(-5 * jnp.arange(n) / n)
+    envelope = jnp.exp(-5 * jnp.asarray(ages, float))
     gram = envelope[:, None] * (design @ design.T) * envelope
     whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
-    changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
-    linear, even = whiten @ (design @ target), jax.vmap(_dominant_direction)(changes)
-    guesses = jnp.vstack([linear, even]) @ whiten
+    directions = whiten @ (design @ target)[None].T
+    if even:
+        changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
+        directions = jnp.hstack([directions, jax.vmap(_dominant_direction)(changes).T])
+    guesses = directions.T @ whiten
     return list(guesses / jnp.linalg.norm(guesses, axis=1, keepdims=True))
 
 
@@ -48,7 +53,7 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
     """The number of taps, in doublings of the present number, that a fit's errors call for."""
     n, samples = len(taps), len(misfit.residual)
     x = misfit.input - misfit.input.mean()
-    pairs = [(x, misfit.pull), (x, misfit.residual), (x**2, misfit.residual)]
+    pairs = [(x, misfit.pull[-samples:]), (x, misfit.residual), (x**2, misfit.residual)]
     beyond = slice(delay + n, samples // 2)
     scores = np.max([_correlation_scores(*pair)[beyond] for pair in pairs], axis=0)
     if len(scores) and scores.max() > 5:

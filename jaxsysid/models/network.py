@@ -79,7 +79,7 @@ class Network(Static):
         return coefficients[0] * jax.vmap(self._alone)(x) + correction
 
     def stand_in(self) -> Block:
-        return Spline(KNOTS)  # type: ignore[call-arg, arg-type]
+        return Spline(KNOTS)
 
     @precise
     def imitating(self, fitted: Block) -> Self:
@@ -98,11 +98,9 @@ class Network(Static):
         knots = jnp.asarray(fitted.identity(KNOTS), float)
         slopes = jax.jacrev(lambda w: jax.vmap(self.with_weights(w)._alone)(knots))(weights)
         return replace(
-            self.with_weights(weights),
+            self.with_weights(weights).in_units_of(fitted),
             coefficients=jnp.asarray(self.identity(self.size), float),
             freedom=LEEWAY * cholesky(slopes @ slopes.T),
-            input_units=fitted.input_units,
-            output_units=fitted.output_units,
         )
 
     def _alone(self, x: Scalar) -> Scalar:

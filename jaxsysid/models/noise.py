@@ -1,30 +1,339 @@
-"""Models of the measurement noise."""
+"""Models of the measurement noise. Each says how likely outputs are, given a model's signal."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
-from jaxtyping import Array, ArrayLike, Float
+import numpy as np
+from jax.scipy.special import betainc, gammaincc, gammaln, ndtri, xlogy
+from jaxtyping import Array, ArrayLike
 
-from jaxsysid._tools import Scalar
+from jaxsysid._tools import Scalar, replace
+from jaxsysid.band import Band
 from jaxsysid.data import as_floats
+from jaxsysid.models import weighting
+from jaxsysid.models.block import Mask, Signal, Units, checked_size
+from jaxsysid.models.weighting import Predictors, Weighting
 
-__all__ = ["Gaussian"]
+__all__ = ["AR", "Bernoulli", "Gaussian", "Noise", "Poisson", "StudentT"]
+
+Rescale = Callable[[Array], Array]  # of the signal's changes, to match the residuals
 
 
-class Gaussian(eqx.Module):
-    """White Gaussian noise, with its standard deviation in the output's units."""
+class Noise(eqx.Module):
+    """`std` is in the units of the model's signal, and stays at 1 where there is none to learn."""
 
     std: Scalar
 
-    def __init__(self, std: ArrayLike = 1.0) -> None:
-        self.std = as_floats(std, "std")
+    QUADRATIC: ClassVar[bool] = False  # whether `energy` is, in the signal
 
-    def energy(self, error: Float[Array, " time"]) -> Float[Array, " time"]:
-        """Minus each error's log density, up to a constant.
+    @abc.abstractmethod
+    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
+        """Minus each output's log density, given the signal `f`, up to `log_constant`.
 
-        The terms average zero, so their sum keeps its precision on long records in float32.
+        The terms are near zero, so their sum keeps its precision on long records in float32.
         """
-        return ((error / self.std) ** 2 - 1) / 2
+
+    @abc.abstractmethod
+    def log_constant(self, y: Signal, unit: Scalar) -> Array:
+        """The rest of each log density, for outputs measured in this unit."""
+
+    @abc.abstractmethod
+    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
+        """Residuals whose sum of squares has the energy's slope, and its usual curvature."""
+
+    @abc.abstractmethod
+    def measured(self, band: Band, level: float) -> Band:
+        """The band for new measurements, from that of their mean."""
+
+    def mean(self, f: Signal) -> Signal:
+        return f
+
+    def impossible(self, y: Any) -> Any:
+        """Which outputs it cannot give."""
+        return np.zeros(y.shape, bool)
+
+    def typical(self, y: Signal, mask: Mask) -> Signal:
+        """The outputs to take units and first guesses from."""
+        return y
+
+    def units(self, y: Signal, mask: Mask, centred: bool) -> Units:
+        return Units.of(self.typical(y, mask), mask, centred)
+
+    def afresh(self, std: Scalar) -> Self:
+        """With nothing learned but this size."""
+        return self.with_std(std)
+
+    def with_std(self, std: Scalar) -> Self:
+        return self
+
+    def deviations(self, errors: Signal, weigh: Weighting) -> Signal:
+        """Their mean square is the next estimate of the variance."""
+        return weigh.each * errors
+
+    def shaped(self, errors: Signal, each: Signal) -> Self:
+        """With all but its size learned from these errors."""
+        return self
+
+    def weighting(self, errors: Signal, each: Signal) -> Weighting:
+        return Weighting(each)
+
+
+class _Additive(Noise):
+    """Added to the signal, and autoregressive over `order` lags."""
+
+    predictors: Predictors
+
+    def __init__(self, std: ArrayLike = 1.0, order: int = 0) -> None:
+        self.std = as_floats(std, "std")
+        self.predictors = as_floats(_white(checked_size(order, "order", 0, 32)), "predictors")
+
+    @property
+    def order(self) -> int:
+        return self.predictors.shape[-1] - 1
+
+    @property
+    def correlation(self) -> Scalar:
+        """Of successive samples."""
+        return -self.predictors[1, 1] / self.predictors[1, 0] if self.order else jnp.zeros(())
+
+    @abc.abstractmethod
+    def quantile(self, probability: ArrayLike) -> Scalar: ...
+
+    def measured(self, band: Band, level: float) -> Band:
+        margin = self.quantile((1 + level) / 2)
+        return band.widened(-margin, margin)
+
+    def afresh(self, std: Scalar) -> Self:
+        return replace(self, std=std, predictors=jnp.asarray(_white(self.order)))
+
+    def with_std(self, std: Scalar) -> Self:
+        return replace(self, std=std)
+
+    def shaped(self, errors: Signal, each: Signal) -> Self:
+        if not self.order:
+            return self
+        usable = self._usable(errors, each)
+        return replace(self, predictors=weighting.predictors(each * errors, usable, self.order))
+
+    def weighting(self, errors: Signal, each: Signal) -> Weighting:
+        return Weighting.of(each, self.predictors, self._usable(errors, each))
+
+    def _usable(self, errors: Signal, each: Signal) -> Mask:
+        """The errors from which later ones may be predicted."""
+        return each > 0
+
+
+class Gaussian(_Additive):
+    """The default. Its standard deviation is learned."""
+
+    QUADRATIC: ClassVar = True
+
+    def __init__(self, std: ArrayLike = 1.0, order: int = 0) -> None:
+        _Additive.__init__(self, std, order)
+
+    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
+        return ((weigh(y - f) / self.std) ** 2 - 1) / 2
+
+    def log_constant(self, y: Signal, unit: Scalar) -> Array:
+        return -jnp.log(2 * np.pi * np.e * (self.std / unit) ** 2) / 2
+
+    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
+        weigh = weigh._replace(each=weigh.each / self.std)
+        return weigh(y - f), weigh.__call__
 
     def quantile(self, probability: ArrayLike) -> Scalar:
         return self.std * ndtri(jnp.asarray(probability))
+
+    def __str__(self) -> str:
+        return f"standard deviation {self.std:.3g}" + _colour(self)
+
+
+def AR(order: int = 4) -> Gaussian:
+    """Gaussian noise that follows a learned autoregression."""
+    return Gaussian(order=order)
+
+
+class StudentT(_Additive):
+    """For heavy tails and outliers. `std` is its scale, and its degrees of freedom are learned."""
+
+    dof: Scalar
+
+    DOFS: ClassVar = np.geomspace(1, 64, 13)
+    GROSS: ClassVar = 4.5  # scales
+
+    def __init__(self, std: ArrayLike = 1.0, order: int = 0) -> None:
+        super().__init__(std, order)
+        self.dof = as_floats(4, "dof")
+
+    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
+        return (self.dof + 1) / 2 * jnp.log1p(self._squares(y - f, weigh) / self.dof) - 0.5
+
+    def log_constant(self, y: Signal, unit: Scalar) -> Array:
+        peak = gammaln((self.dof + 1) / 2) - gammaln(self.dof / 2) - jnp.log(np.pi * self.dof) / 2
+        return peak - jnp.log(self.std / unit) - 0.5
+
+    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
+        trust, fisher = self._trust(y - f, weigh), jnp.sqrt((self.dof + 1) / (self.dof + 3))
+        return trust / fisher * weigh(
+            y - f
+        ) / self.std, lambda x: trust * fisher / self.std * weigh(x)
+
+    def quantile(self, probability: ArrayLike) -> Scalar:
+        def below(log_t: Array) -> Array:
+            return 1 - betainc(self.dof / 2, 0.5, 1 / (1 + jnp.exp(2 * log_t) / self.dof)) / 2
+
+        logs = jnp.linspace(-7, 12, 1000)
+        upper = jnp.maximum(probability, 1 - jnp.asarray(probability))
+        size = jnp.exp(jnp.interp(upper, below(logs), logs))
+        return self.std * jnp.sign(jnp.asarray(probability) - 0.5) * size
+
+    def typical(self, y: Signal, mask: Mask) -> Signal:
+        return fenced(y, mask, 0.1)
+
+    def afresh(self, std: Scalar) -> Self:
+        return replace(super().afresh(std), dof=jnp.full((), 4, float))
+
+    def deviations(self, errors: Signal, weigh: Weighting) -> Signal:
+        return self._trust(errors, weigh) * weigh(errors)
+
+    def shaped(self, errors: Signal, each: Signal) -> Self:
+        noise, on = super().shaped(errors, each), each > 0
+        white = Weighting(on.astype(float))
+        innovations = noise.weighting(errors, each)(errors)
+
+        def likelihood(dof: Scalar) -> Scalar:
+            """At its best scale."""
+
+            def rescaled(_: int, trial: Self) -> Self:
+                trust = trial._trust(innovations, white) ** 2
+                squares = jnp.mean(trust * trial._squares(innovations, white), where=on)
+                return trial.with_std(
+                    trial.std * jnp.sqrt(squares / jnp.mean(trust, where=on) + 1e-4)
+                )
+
+            trial = jax.lax.fori_loop(0, 4, rescaled, replace(noise, dof=dof))
+            logs = trial.log_constant(errors, self.std) - trial.energy(
+                innovations, 0 * errors, white
+            )
+            return jnp.sum(logs, where=on)
+
+        shares = jax.nn.softmax(jax.vmap(likelihood)(jnp.asarray(self.DOFS)))
+        return replace(noise, dof=jnp.exp(shares @ np.log(self.DOFS)))
+
+    def _usable(self, errors: Signal, each: Signal) -> Mask:
+        return (each > 0) & (jnp.abs(each * errors) < self.GROSS * self.std)
+
+    def _squares(self, errors: Signal, weigh: Weighting) -> Signal:
+        return jnp.clip(weigh(errors) / self.std, -1e15, 1e15) ** 2
+
+    def _trust(self, errors: Signal, weigh: Weighting) -> Signal:
+        return jnp.sqrt((self.dof + 1) / (self.dof + self._squares(errors, weigh)))
+
+    def __str__(self) -> str:
+        return (
+            f"Student's t, scale {self.std:.3g}, {self.dof:.3g} degrees of freedom{_colour(self)}"
+        )
+
+
+class _Counts(Noise):
+    """Independent counts, whose natural parameter is the model's signal."""
+
+    def __init__(self) -> None:
+        self.std = as_floats(1, "std")
+
+    @abc.abstractmethod
+    def link(self, mean: Scalar) -> Scalar: ...
+
+    @abc.abstractmethod
+    def cumulant(self, f: Signal) -> Signal:
+        """Its derivatives are the mean and the variance."""
+
+    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
+        return weigh.each**2 * (self.cumulant(f) - y * f + self._least(y))
+
+    def log_constant(self, y: Signal, unit: Scalar) -> Array:
+        return self._least(y) - gammaln(y + 1)
+
+    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
+        mean, variance = jax.jvp(self.mean, (f,), (jnp.ones_like(f),))
+        size = jnp.sqrt(variance + 1e-9)
+        return weigh.each * (y - mean) / size, lambda x: weigh.each * size * x
+
+    def units(self, y: Signal, mask: Mask, centred: bool) -> Units:
+        return Units(centred * self.link(jnp.mean(y, where=mask)), jnp.ones(()))
+
+    def _least(self, y: Signal) -> Signal:
+        return 0 * y
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class Poisson(_Counts):
+    """Counts in each sample. The blocks give the logarithm of their mean."""
+
+    def mean(self, f: Signal) -> Signal:
+        return jnp.exp(jnp.minimum(f, 40))
+
+    def link(self, mean: Scalar) -> Scalar:
+        return jnp.log(mean)
+
+    def cumulant(self, f: Signal) -> Signal:
+        return jnp.exp(f)
+
+    def impossible(self, y: Any) -> Any:
+        return (y < 0) | (y % 1 > 0)
+
+    def measured(self, band: Band, level: float) -> Band:
+        lower, upper = (_poisson_quantile(band.value, (1 + s * level) / 2) for s in (-1, 1))
+        wide = band.widened(jnp.minimum(lower - band.value, 0), jnp.maximum(upper - band.value, 0))
+        return Band(band.value, jnp.round(jnp.maximum(wide.lower, 0)), jnp.round(wide.upper))
+
+    def _least(self, y: Signal) -> Signal:
+        return xlogy(y, y) - y
+
+
+class Bernoulli(_Counts):
+    """Zeros and ones. The blocks give the log odds of a one."""
+
+    def mean(self, f: Signal) -> Signal:
+        return jax.nn.sigmoid(f)
+
+    def link(self, mean: Scalar) -> Scalar:
+        return jax.scipy.special.logit(mean)
+
+    def cumulant(self, f: Signal) -> Signal:
+        return jax.nn.softplus(f)
+
+    def impossible(self, y: Any) -> Any:
+        return (y < 0) | (y > 1) | (y % 1 > 0)
+
+    def measured(self, band: Band, level: float) -> Band:
+        lower, upper = (band.value > (1 + s * level) / 2 for s in (1, -1))
+        return Band(band.value, lower.astype(float), upper.astype(float))
+
+
+def fenced(y: Signal, mask: Mask, share: float) -> Signal:
+    """The outputs, with those far outside the bulk pulled in."""
+    low, high = jnp.nanquantile(jnp.where(mask, y, jnp.nan), jnp.array([share, 1 - share]))
+    return jnp.where(high > low, jnp.clip(y, 2 * low - high, 2 * high - low), y)
+
+
+def _white(order: int) -> np.ndarray:
+    return np.eye(1, order + 1).repeat(order + 1, axis=0)
+
+
+def _colour(noise: _Additive) -> str:
+    return f", correlation {noise.correlation:.2f} at lag 1" * bool(noise.predictors[:, 1:].any())
+
+
+def _poisson_quantile(mean: Signal, probability: float) -> Signal:
+    """The normal approximation with its skew, then corrected by a count either way."""
+    z = ndtri(probability)
+    guess = jnp.round(mean + z * jnp.sqrt(mean) + (z**2 - 1) / 6)
+    counts = jnp.maximum(guess - 2, 0) + jnp.arange(4)[:, None]
+    return counts[0] + jnp.sum(gammaincc(counts + 1, mean) < probability, axis=0)

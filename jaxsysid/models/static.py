@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import choose, replace, rms
+from jaxsysid._tools import choose, replace, rms, solve_positive
 from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
 from jaxsysid.models.priors import Ridge, Smooth
 
@@ -37,8 +37,40 @@ class Static(Block):
         fresh = Units((low + high) / 2, self.MARGIN * (high - low) / 2)
         return replace(self, input_units=choose(suits, self.input_units, fresh))
 
+    def traced(self, curve: Callable[[Signal], Signal]) -> Self:
+        """This block fitted to a curve between standardised signals, if those have a range."""
+        if self.rigid:
+            return self
+        grid = jnp.linspace(-1, 1, 2 * self.size)
+        design = jax.vmap(self.evaluate, (0, None))(jnp.eye(self.size), grid)
+        return self.with_coefficients(solve_positive(design @ design.T, design @ curve(grid)))
+
+    def resembling(self, other: Block) -> Self:
+        """This block with the curve of one that has other input units."""
+        units = self.input_units.within(other.input_units)
+        return self.traced(lambda x: other.evaluate(other.coefficients, units.restore(x)))
+
     def __str__(self) -> str:
         return f"{type(self).__name__}({self.size or 'open'})"
+
+
+class Offset(Static):
+    """A constant, to put in parallel with linear blocks."""
+
+    def __init__(self) -> None:
+        Block.__init__(self, 1, Ridge(1))
+
+    def identity(self, size: int) -> np.ndarray:
+        return np.zeros(1)
+
+    def evaluate(self, coefficients: Float[Array, " 1"], x: Signal) -> Signal:
+        return jnp.broadcast_to(coefficients[0], x.shape)
+
+    def reach(self, marked: Signal) -> Signal:
+        return 0 * marked
+
+    def __str__(self) -> str:
+        return "Offset()"
 
 
 class _Global(Static):
@@ -145,8 +177,11 @@ class _BSpline(Static):
 
     def next_size(self, misfit: Misfit) -> int:
         """Twice the size, if the errors stand out in some part of an interval between knots."""
-        bins = np.clip((misfit.input + 1) * self.size, 0, 2 * self.size).astype(int)
-        sums, counts = np.bincount(bins, misfit.residual), np.bincount(bins, misfit.residual != 0)
+        pull = misfit.pull * np.linalg.norm(misfit.residual) / (np.linalg.norm(misfit.pull) or 1)
+        bins = np.clip(
+            (misfit.input[-len(misfit.pull) :] + 1) * self.size, 0, 2 * self.size
+        ).astype(int)
+        sums, counts = np.bincount(bins, pull), np.bincount(bins, pull != 0)
         stands_out = np.any((sums**2 > 25 * counts) & (counts >= 3))
         return min(2 * self.size, self.LADDER[-1]) if stands_out else self.size
 
@@ -160,6 +195,9 @@ class Spline(_BSpline):
         (1 / 6, 1 / 2, 1 / 2, -1 / 2),
         (0, 0, 0, 1 / 6),
     )
+
+    def __init__(self, n: int | None = None) -> None:
+        _BSpline.__init__(self, n)
 
 
 class PiecewiseLinear(_BSpline):

@@ -113,7 +113,7 @@ class Curve(_Structured):
     @property
     def value(self) -> Array:
         coefficients = jax.vmap(values)(self.entries)
-        spline = Spline(len(coefficients))  # type: ignore[arg-type, call-arg]
+        spline = Spline(len(coefficients))
         places = jnp.linspace(-1, 1, self.points or 1)
         return jnp.apply_along_axis(spline.evaluate, 0, coefficients, places)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxsysid.estimates.blocks import BlockEstimate
-from jaxsysid.models.fir import FIR
+from jaxsysid.models.fir import Filter
 from jaxsysid.summary.comparison import Rows
 
 CORRELATED = 3  # errors worth one independent error
@@ -11,13 +11,14 @@ CORRELATED = 3  # errors worth one independent error
 
 def rows(estimate: BlockEstimate) -> Rows:
     found: Rows = []
+    several = sum(block.DYNAMIC for block in estimate.model.blocks) > 1
     for i, block in enumerate(estimate.model.blocks):
-        if isinstance(block, FIR):
+        if isinstance(block, Filter):
             taps = np.abs(np.asarray(block.taps, float))
-            start, end = np.searchsorted(np.cumsum(taps**2) / (taps @ taps), [0.005, 0.995])
+            start, end = np.searchsorted(np.cumsum(taps**2), [0.005, 0.995] * np.array(taps @ taps))
             text = f"99% of its energy in lags {start} to {end}, largest at lag {taps.argmax()}"
-            found.append(("response" + (f" {i}" if found else ""), text))
-    found.append(("noise", f"standard deviation {estimate.model.noise.std:.3g}"))
+            found.append(("response" + (f" {i}" if several else ""), text))
+    found.append(("noise", str(estimate.model.noise)))
     return found
 
 
@@ -28,7 +29,7 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         narrow = "assume independent errors, so they are too narrow"
         found.append(
             f"the errors are correlated over about {time:.0f} samples. "
-            f"The bands {narrow if estimate.gaussian else 'allow for it'}."
+            f"The bands {narrow if 'published' in estimate.method else 'allow for it'}."
         )
     if estimate.cut_off:
         found.append("the response may be longer than this record can show, or a model can hold.")

@@ -5,6 +5,7 @@ import numpy as np
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
+from jaxsysid.estimates.outputs import OutputsEstimate
 from jaxsysid.scores import correlation_time, fit_score
 from jaxsysid.status import Status
 from jaxsysid.summary import blocks, grey
@@ -19,6 +20,8 @@ def describe(estimate: Estimate) -> str:
     title = f"{estimate.model}, fitted by {estimate.method}"
     if not estimate.ok:
         return f"{title}\n  Failed: {Status(int(estimate.status)).message}."
+    if isinstance(estimate, OutputsEstimate):
+        return "\n".join(map(describe, estimate.outputs))
     y, counted, predicted, _ = Comparison.of(estimate)
     outputs = [(a[on], b[on]) for a, b, on in zip(y, predicted.value, counted, strict=True)]
     scores = [float(fit_score(a, b)) for a, b in outputs if len(a) and np.ptp(a)] or [0.0]
@@ -36,7 +39,9 @@ def describe(estimate: Estimate) -> str:
     elif isinstance(estimate, GreyEstimate):
         rows += grey.rows(estimate, errors)
         notes += grey.notes(estimate, min(scores), time)
-    if isinstance(estimate, BlockEstimate | GreyEstimate) and estimate.sampled:
+    if isinstance(estimate, BlockEstimate) and estimate.sampled and estimate.linearised:
+        rows.append(("bands", "linearised about the mode, since the chains would mix too slowly"))
+    elif isinstance(estimate, BlockEstimate | GreyEstimate) and estimate.sampled:
         effective = estimate.effective_sample_size
         rows.append(("effective draws", f"{effective:.0f}, for the worst unknown"))
         if effective < FEW_DRAWS:

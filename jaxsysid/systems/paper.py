@@ -9,9 +9,10 @@ import scipy.signal
 from numpy.polynomial import legendre
 
 from jaxsysid.data import Data
-from jaxsysid.models.cascade import Cascade, Wiener
+from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import FIR
 from jaxsysid.models.static import Legendre
+from jaxsysid.models.structures import Wiener
 from jaxsysid.scores import fit_score
 
 TAPS = 50

@@ -1,0 +1,78 @@
+"""Several outputs, each with a block model of its own."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxsysid._tools import bound, replace
+from jaxsysid.band import Band
+from jaxsysid.data import each_output
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.estimates.blocks import BlockEstimate
+from jaxsysid.models.block import State
+from jaxsysid.models.cascade import Cascade
+from jaxsysid.status import Status, first_failure
+
+
+class Outputs(eqx.Module):
+    """Models that share their inputs. It is called and stepped as each of them is."""
+
+    models: tuple[Cascade, ...]
+
+    def __call__(self, u: Any, past: Any = None) -> Float[Array, "time outputs"]:
+        return jnp.column_stack([model(u, past) for model in self.models])
+
+    def initial_state(self, past: Any = 0.0) -> State:
+        return tuple(model.initial_state(past) for model in self.models)
+
+    @bound
+    def step(self, state: State, u: ArrayLike) -> tuple[State, Float[Array, " outputs"]]:
+        steps = [model.step(own, u) for model, own in zip(self.models, state, strict=True)]
+        return tuple(own for own, _ in steps), jnp.stack([y for _, y in steps])
+
+    def __str__(self) -> str:
+        return f"{len(self.models)} block models"
+
+
+class OutputsEstimate(Estimate):
+    """`outputs[k]` is the estimate for output k, with its responses and nonlinearities."""
+
+    model: Outputs
+    parts: tuple[BlockEstimate, ...]  # without their data
+
+    @classmethod
+    def of(cls, parts: list[BlockEstimate]) -> "OutputsEstimate":
+        statuses = jnp.stack([part.status for part in parts])
+        weights = zip(*(part.weights for part in parts), strict=True)
+        return cls(
+            model=Outputs(tuple(part.model for part in parts)),
+            status=first_failure({s: jnp.any(statuses == s) for s in Status if s != Status.OK}),
+            weights=tuple(map(jnp.column_stack, weights)),
+            freedom=jnp.stack([part.freedom for part in parts]).sum(),
+            iterations=jnp.stack([part.iterations for part in parts]).max(),
+            data=(),
+            method=parts[0].method,
+            parts=tuple(parts),
+        )
+
+    @property
+    def outputs(self) -> list[BlockEstimate]:
+        pairs = enumerate(zip(self.parts, each_output(self.data), strict=True))
+        return [
+            replace(part, data=data, weights=tuple(w[:, k] for w in self.weights))
+            for k, (part, data) in pairs
+        ]
+
+    @property
+    def cut_off(self) -> Bool[Array, ""]:
+        return sum(part.cut_off for part in self.parts) > 0  # type: ignore[return-value]
+
+    @property
+    def warning(self) -> str | None:
+        return next(filter(None, (part.warning for part in self.parts)), None)
+
+    def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
+        bands = [own.simulate(u, past, level, noise) for own in self.outputs]
+        return Band(*map(jnp.column_stack, zip(*bands, strict=True)))

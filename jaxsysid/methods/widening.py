@@ -1,0 +1,40 @@
+"""Honest draws when a fit's residuals are correlated, as those of real records are.
+
+Whitening such residuals would trade away the free-run fit wherever the model is not exact. So the
+estimate stays, and its draws are stretched to the sandwich covariance.
+"""
+
+import jax.numpy as jnp
+import scipy.fft
+from jaxtyping import Array, Float
+
+from jaxsysid._control import when
+from jaxsysid._tools import cholesky, safe_sqrt
+from jaxsysid.methods.laplace import Laplace
+from jaxsysid.methods.problem import Problem
+from jaxsysid.models import weighting
+from jaxsysid.models.cascade import Cascade
+
+Draws = Float[Array, "chains draws size"]
+
+ORDER = 6  # of the autoregression that gives the residuals' spectrum
+LASTING = 512  # samples, at most, for which they stay correlated across the FFT's seam
+
+
+def widened(problem: Problem, model: Cascade, laplace: Laplace, draws: Draws) -> Draws:
+    """`model` is at the centre of the draws, and `laplace` has about their spread."""
+    y, signal = problem.record.y, model.output(problem.lead)
+    residual, rescale = model.noise.linearised(y, signal, problem.weigh)
+    predictor = weighting.predictors(residual, problem.trusted, ORDER)[-1]
+
+    def stretched() -> Draws:
+        rows = laplace.shift(laplace.axes) @ rescale(model.jacobian(problem.lead))
+        points = scipy.fft.next_fast_len(len(y) + LASTING, real=True)
+        # Frequencies with less than their share of the errors are given no credit for it.
+        excess = jnp.maximum(1 / jnp.abs(jnp.fft.rfft(predictor, points)) ** 2 - 1, 0)
+        rows = jnp.fft.irfft(jnp.fft.rfft(rows, points) * safe_sqrt(excess), points)
+        stretch = cholesky(jnp.eye(model.size) + rows @ rows.T) - jnp.eye(model.size)
+        normals = model.whiten(draws - model.coefficients) @ laplace.root
+        return draws + laplace.shift(normals @ stretch.T @ laplace.axes)
+
+    return when(predictor[1:].any(), stretched, draws)
