@@ -48,11 +48,11 @@ def report(name, header, rows):
     console.save_text(RESULTS / f"{name}.md")
 
 
-def run_peer(python, jobs):
-    """Fit `jobs` with jax-sysid, which needs an old JAX and so an interpreter of its own."""
+def run_peer(python, jobs, script="peer.py"):
+    """Fit `jobs` with a peer, which needs old libraries and so an interpreter of its own."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "jobs"
         file.write_bytes(pickle.dumps(jobs))
-        script = Path(__file__).with_name("peer.py")
+        script = Path(__file__).with_name(script)
         subprocess.run([python, script, file], check=True, stdout=subprocess.DEVNULL)
         return pickle.loads(file.read_bytes())

@@ -34,7 +34,7 @@ class BlockEstimate(Estimate):
 
     model: Cascade
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
-    cut_off: Bool[Array, ""]  # an open block called for a size that the record or ladder forbids
+    cut_off: Bool[Array, ""]  # a filter called for more lags than it, the record or the ladder has
     linearised: Bool[Array, ""]  # `model` is a mode, and bands come from linearising about it
     sampled: bool = eqx.field(static=True)  # whether the method ran chains
     modelled: bool = eqx.field(static=True)  # whether the method went by `model.noise`

@@ -24,6 +24,7 @@ from jaxsysid.models import scales
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.noise import Gaussian
+from jaxsysid.models.weighting import Weighting
 from jaxsysid.status import FitError, Progress, Status, first_failure
 
 COPIES = 2  # of its entries that a fit holds at once
@@ -138,7 +139,7 @@ def _attempt(
         mode = sizes.search(model, experiments)
     report(f"Running {method.name}")
     estimate = _estimate(model, experiments, method, key, mode if method.from_mode else None)
-    return replace(estimate, cut_off=jnp.asarray(cut_off))
+    return replace(estimate, cut_off=jnp.array(True)) if cut_off else estimate
 
 
 @jax.jit
@@ -155,14 +156,17 @@ def _estimate(
         Status.RESULT_NOT_FINITE: ~jnp.isfinite(values).all(),
         Status.STUCK_CHAIN: result.stuck,
     }
+    weights = result.weight
+    if not fitted.noise.QUADRATIC:
+        weights = fitted.noise.trust(joined.y - fitted.apply(joined.u), Weighting(weights))
     return BlockEstimate(
         model=fitted,
         draws=result.draws,
         status=first_failure(failures),
-        weights=record.separate(result.weight, experiments, model.memory),
+        weights=record.separate(weights, experiments, model.memory),
         freedom=result.freedom,
         iterations=result.iterations,
-        cut_off=jnp.array(False),
+        cut_off=jnp.any(jnp.array([block.cut_off for block in fitted.blocks])),
         linearised=result.linearised,
         data=(),
         method=method.name,

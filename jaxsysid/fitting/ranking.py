@@ -19,7 +19,7 @@ from jaxsysid.scores import correlation_time
 from jaxsysid.status import Progress
 
 HELD_OUT = 0.25
-PARSIMONY = 10.0  # nats for each block, since the evidence takes its hyperparameters as given
+PARSIMONY = 10.0  # nats for each block, so that a larger structure does not win by chance
 
 
 class Entry(NamedTuple):
@@ -50,8 +50,10 @@ def ranked(
 
     def entry(mode: Mode, error: np.ndarray, likelihood: float) -> Entry:
         blocks = sum(block.size > 1 for block in mode.model.blocks)
-        occam = 0.0 if held_out else float(mode.evidence - mode.likelihood) - PARSIMONY * blocks
-        score = np.nan_to_num(occam + likelihood / time, nan=-np.inf, neginf=-np.inf)
+        occam = 0.0 if held_out else float(mode.evidence - mode.likelihood)
+        score = np.nan_to_num(
+            occam - PARSIMONY * blocks + likelihood / time, nan=-np.inf, neginf=-np.inf
+        )
         return Entry(str(mode.model), score, np.sqrt(np.mean(error.astype(float) ** 2)) / spread)
 
     return [entry(m, e, float(fit[2])) for m, e, fit in zip(modes, errors, fits, strict=True)]
@@ -88,4 +90,5 @@ def _judged(mode: Mode, experiments: Experiments, held_out: bool) -> tuple[Array
         )
         likelihood = logs.sum(where=known)
     likelihood -= known.sum() * jnp.log(model.units.spread)
-    return errors, known if held_out else mode.weigh.each > mode.weigh.each.max() / 2, likelihood
+    trust = model.noise.trust(errors, Weighting(known.astype(float)) if held_out else mode.weigh)
+    return errors, trust > trust.max() / 2, likelihood

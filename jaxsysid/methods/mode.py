@@ -17,7 +17,7 @@ from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade, Vector
-from jaxsysid.models.starts import starts
+from jaxsysid.models.starts import split, starts
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.record import Record
 
@@ -68,6 +68,9 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, final: bool = 
 def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
     model = scales.placed(model, record.u, record.y, record.observed)
     problem = Problem.of(model, record)
+    if _is_forked(model):
+        single = _from_starts(model.branches[0], record, learn, FINAL_STEPS).model
+        return _climb(problem, _begin(problem, split(single, model)), max(steps, 1), learn)
     typical = model.noise.typical(record.y, record.observed)
     stacked = starts(model, problem.lead, typical, record.observed)
     if not learn:
@@ -88,6 +91,16 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
         return best
     silent = silenced(problem, best)
     return choose(best.evidence < silent.evidence, silent, best)
+
+
+def _is_forked(model: Cascade) -> bool:
+    """Whether it has deep branches that are all alike. From rough starts they would trade."""
+    first, *others = map(_form, model.branches)
+    return is_deep(model) and bool(others) and all(other == first for other in others)
+
+
+def _form(model: Cascade) -> tuple:
+    return jax.tree.structure(model), [jnp.shape(leaf) for leaf in jax.tree.leaves(model)]
 
 
 def is_deep(model: Cascade) -> bool:

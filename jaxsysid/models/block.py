@@ -226,6 +226,11 @@ class Block(System):
         """This block, started from its fitted stand-in."""
         return fitted
 
+    @property
+    def cut_off(self) -> Bool[ArrayLike, ""]:
+        """Whether it can tell by itself that its memory is too short."""
+        return False
+
     def in_units_of(self, other: "Block") -> Self:
         return replace(self, input_units=other.input_units, output_units=other.output_units)
 

@@ -83,6 +83,16 @@ class Cascade(System):
     def memory(self) -> int:
         return self._flow(lambda i, x: self.blocks[i].memory + (x or 0), max)[OUTPUT]
 
+    @property
+    def branches(self) -> list[Self]:
+        """The models whose outputs add up to this one's, each with its noise."""
+        trees = self.tree.parts if isinstance(self.tree, wiring.Sum) else [self.tree]
+        parts = _slices(len(wiring.edges(tree)) for tree in trees)
+        return [
+            replace(self, tree=t, blocks=self.blocks[at])
+            for t, at in zip(trees, parts, strict=True)
+        ]
+
     def widened(self, inputs: int) -> Self:
         """This model of one input, for so many."""
         if inputs == 1 or self.inputs > 1:

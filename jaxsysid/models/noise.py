@@ -74,6 +74,10 @@ class Noise(eqx.Module):
         """Their mean square is the next estimate of the variance."""
         return weigh.each * errors
 
+    def trust(self, errors: Signal, weigh: Weighting) -> Signal:
+        """How far each sample counts, from 0 to 1."""
+        return weigh.each
+
     def shaped(self, errors: Signal, each: Signal) -> Self:
         """With all but its size learned from these errors."""
         return self
@@ -177,7 +181,7 @@ class StudentT(_Additive):
         return peak - jnp.log(self.std / unit) - 0.5
 
     def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
-        trust, fisher = self._trust(y - f, weigh), jnp.sqrt((self.dof + 1) / (self.dof + 3))
+        trust, fisher = self._reweighting(y - f, weigh), jnp.sqrt((self.dof + 1) / (self.dof + 3))
         return trust / fisher * weigh(
             y - f
         ) / self.std, lambda x: trust * fisher / self.std * weigh(x)
@@ -198,7 +202,7 @@ class StudentT(_Additive):
         return replace(super().afresh(std), dof=jnp.full((), 4, float))
 
     def deviations(self, errors: Signal, weigh: Weighting) -> Signal:
-        return self._trust(errors, weigh) * weigh(errors)
+        return self._reweighting(errors, weigh) * weigh(errors)
 
     def shaped(self, errors: Signal, each: Signal) -> Self:
         noise, on = super().shaped(errors, each), each > 0
@@ -209,7 +213,7 @@ class StudentT(_Additive):
             """At its best scale."""
 
             def rescaled(_: int, trial: Self) -> Self:
-                trust = trial._trust(innovations, white) ** 2
+                trust = trial._reweighting(innovations, white) ** 2
                 squares = jnp.mean(trust * trial._squares(innovations, white), where=on)
                 return trial.with_std(
                     trial.std * jnp.sqrt(squares / jnp.mean(trust, where=on) + 1e-4)
@@ -224,13 +228,16 @@ class StudentT(_Additive):
         shares = jax.nn.softmax(jax.vmap(likelihood)(jnp.asarray(self.DOFS)))
         return replace(noise, dof=jnp.exp(shares @ np.log(self.DOFS)))
 
+    def trust(self, errors: Signal, weigh: Weighting) -> Signal:
+        return weigh.each * jnp.minimum(1.5 * self._reweighting(errors, weigh), 1)
+
     def _usable(self, errors: Signal, each: Signal) -> Mask:
         return (each > 0) & (jnp.abs(each * errors) < self.GROSS * self.std)
 
     def _squares(self, errors: Signal, weigh: Weighting) -> Signal:
         return jnp.clip(weigh(errors) / self.std, -1e15, 1e15) ** 2
 
-    def _trust(self, errors: Signal, weigh: Weighting) -> Signal:
+    def _reweighting(self, errors: Signal, weigh: Weighting) -> Signal:
         return jnp.sqrt((self.dof + 1) / (self.dof + self._squares(errors, weigh)))
 
     def __str__(self) -> str:
@@ -291,7 +298,7 @@ class Poisson(_Counts):
     def measured(self, band: Band, level: float) -> Band:
         lower, upper = (_poisson_quantile(band.value, (1 + s * level) / 2) for s in (-1, 1))
         wide = band.widened(jnp.minimum(lower - band.value, 0), jnp.maximum(upper - band.value, 0))
-        return Band(band.value, jnp.round(jnp.maximum(wide.lower, 0)), jnp.round(wide.upper))
+        return _holding(band.value, jnp.round(jnp.maximum(wide.lower, 0)), jnp.round(wide.upper))
 
     def _least(self, y: Signal) -> Signal:
         return xlogy(y, y) - y
@@ -314,13 +321,17 @@ class Bernoulli(_Counts):
 
     def measured(self, band: Band, level: float) -> Band:
         lower, upper = (band.value > (1 + s * level) / 2 for s in (1, -1))
-        return Band(band.value, lower.astype(float), upper.astype(float))
+        return _holding(band.value, lower.astype(float), upper.astype(float))
 
 
 def fenced(y: Signal, mask: Mask, share: float) -> Signal:
     """The outputs, with those far outside the bulk pulled in."""
     low, high = jnp.nanquantile(jnp.where(mask, y, jnp.nan), jnp.array([share, 1 - share]))
     return jnp.where(high > low, jnp.clip(y, 2 * low - high, 2 * high - low), y)
+
+
+def _holding(value: Array, lower: Array, upper: Array) -> Band:
+    return Band(value, jnp.minimum(lower, value), jnp.maximum(upper, value))
 
 
 def _white(order: int) -> np.ndarray:

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Bool, Complex, Float
 
 from jaxsysid._tools import Scalar, replace, solve_positive
 from jaxsysid.data import as_floats
@@ -58,6 +58,11 @@ class Rational(Filter):
     @property
     def growth(self) -> Coefficients:
         return self.coefficients * (np.arange(self.size) <= self.order)
+
+    @property
+    def cut_off(self) -> Bool[Array, ""]:
+        energy = self.response(self.coefficients) ** 2
+        return energy[-self.lags // 8 :].sum() > 1e-4 * energy.sum()
 
     def scaled(self, gain: Scalar) -> Self:
         return self.with_coefficients(self.coefficients + (gain - 1) * self.growth)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxsysid._tools import stack
+from jaxsysid._tools import replace, stack
 from jaxsysid.models import lags, scales
 from jaxsysid.models.block import Block, Mask, Signal
 from jaxsysid.models.cascade import Cascade, Lead
@@ -30,6 +30,19 @@ def starts(model: Cascade, lead: Lead, y: Signal, mask: Mask) -> Cascade:
         )
     own = model.with_blocks(block.started(block.coefficients) for block in model.blocks)
     return jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), own, found)
+
+
+def split(fitted: Cascade, model: Cascade) -> Cascade:
+    """A model of equal branches, from a fit of one. Each copy's first filter lags one sample more."""
+    first = next((i for i, block in enumerate(fitted.blocks) if block.DYNAMIC), 0)
+    taps, blocks = fitted.blocks[first].coefficients, []
+    for k, branch in enumerate(model.branches):
+        later = jnp.pad(taps, (k, 0))[: len(taps)]
+        copy = fitted.with_block(first, fitted.blocks[first].with_coefficients(later))
+        for i, (block, own) in enumerate(zip(copy.blocks, branch.blocks, strict=True)):
+            tail = replace(block.scaled(jnp.array(k == 0, float)), output_units=own.output_units)
+            blocks.append(tail if i in fitted.tails else block)
+    return replace(model.with_blocks(blocks), noise=fitted.noise)
 
 
 def _options(
