@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, precise, replace
+from jaxsysid._tools import Scalar, precise
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import as_floats, as_past, as_signal, require_finite, with_past
 from jaxsysid.estimates.base import Estimate, least_effective
@@ -19,7 +19,6 @@ from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import Filter
 from jaxsysid.models.static import Static
 
-PROBE = 1 / 64  # of the way to a draw
 SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
 
 
@@ -115,10 +114,16 @@ class _Posterior(eqx.Module):
         self, quantity: Callable[[Cascade], Array], level: float, link: Callable[[Array], Array]
     ) -> Band:
         """A Gaussian's draws would leave a curved posterior, so they only give a direction."""
-        share, centre = jnp.where(self.linearised, PROBE, 1), self.model.coefficients
-        near = replace(self, draws=centre + share * (self.draws - centre))
-        value = quantity(self.model)
-        value, draws = link(value), link(value + (near.each(quantity) - value) / share)
+        centre = self.model.coefficients
+        value, tangent = jax.linearize(lambda c: quantity(self.model.with_coefficients(c)), centre)
+        draws = jax.lax.cond(
+            self.linearised,
+            lambda: (
+                value + jnp.nan_to_num(jax.vmap(tangent)(self.draws - centre), posinf=0, neginf=0)
+            ),
+            lambda: self.each(quantity),
+        )
+        value, draws = link(value), link(draws)
         # Averaging differences keeps float32's precision on a large offset.
         mean = value + jnp.where(self.linearised, 0, (draws - value).mean(axis=0))
         return Band.around(mean, draws, level)

@@ -96,7 +96,17 @@ def grow(
                 break
             if _improves(latest, best):
                 best = latest
+            elif previous is best and (between := _between(best.mode.model, larger)):
+                best = middle if _improves(middle := attempt(between), best) else best
     return best.mode, cut_off
+
+
+def _between(small: Cascade, large: Cascade) -> Cascade | None:
+    """With the first rung that was skipped on the way, if there is one."""
+    pairs = list(zip(small.blocks, large.blocks, strict=True))
+    if not any(b.size > 2 * a.size for a, b in pairs):
+        return None
+    return small.with_blocks(a.resized(2 * a.size) if b.size > a.size else a for a, b in pairs)
 
 
 def _near_exact(model: Cascade, residual: np.ndarray) -> bool:

@@ -17,15 +17,17 @@ from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade, Vector
-from jaxsysid.models.starts import split, starts
+from jaxsysid.models.starts import handed_on, sharing_a_delay, split, starts
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.record import Record
 
 TRIAL_STEPS = (2, 6)  # for each start: of a model up to two blocks deep, and of a deeper one
 FINAL_STEPS = 50  # at most, for the best of them, for each inner junction
+SHIFTS = (2, -2, 1, -1)  # of a delay that two filters share, tried in turn
+WORTH_A_SHIFT = 2.0  # nats
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
-LAST_STEPS = 12  # at most, on the whole of a long record
+LAST_STEPS = 24  # at most, on the whole of a long record
 EXCERPT = 16_384  # samples of a longer record, on which most of the search runs
 
 
@@ -50,7 +52,16 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, final: bool = 
 
     With `learn` off, the hyperparameters stay as they are given.
     """
-    steps = final * FINAL_STEPS * min(max(len(model.junctions) - 1, 1), 3)
+    mode = _search(
+        model, record, learn, final * FINAL_STEPS * min(max(len(model.junctions) - 1, 1), 3)
+    )
+    if len(model.blocks) > 2:  # in a curved valley, a linearisation holds only at its own origin
+        mode = mode._replace(model=mode.model.with_coefficients(mode.line.origin))
+    return mode
+
+
+def _search(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
+    """A long record is first searched in part, and awkward blocks through their stand-ins."""
     rough = model.with_blocks(block.stand_in() for block in model.blocks)
     stands_in = any(a is not b for a, b in zip(rough.blocks, model.blocks, strict=True))
     if not (stands_in or len(record.y) > EXCERPT):
@@ -77,16 +88,24 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
         stacked = jax.vmap(lambda start: start.with_hyper(model.hyper))(stacked)
     count, trial = len(stacked.noise.std), TRIAL_STEPS[is_deep(model)]
     own = jnp.where(model.blank, 0, trial)  # an unfitted model is no start in itself
-    budgets = jnp.array([own] + [trial] * (count - 1) + [steps])
+    shifts = (*SHIFTS, 0) if sharing_a_delay(model) and steps else ()
+    budgets = jnp.array(
+        [own] + [trial] * (count - 1) + [steps] + [trial if k else steps for k in shifts]
+    )
+    shifts = jnp.array([0] * (count + 1) + list(shifts))  # type: ignore[assignment]
 
-    # One scan serves the trials and the final climb, so that the step is compiled once.
+    # One scan serves the trials, the climbs and the shifts, so that the step is compiled once.
     def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
-        final = k == count
-        state = choose(final, best, _begin(problem, take(stacked, k)))
+        onward = (k >= count) & (shifts[k] == 0)
+        state = choose(onward, best, _begin(problem, take(stacked, k)))
+        if len(shifts) > count + 1:
+            moved = best._replace(model=handed_on(best.model, shifts[k]), gain=state.gain)
+            state = choose(shifts[k] == 0, state, moved)
         state = _climb(problem, state, budgets[k], learn)
-        return choose(final | (state.evidence > best.evidence), state, best), None
+        margin = jnp.where(k > count, WORTH_A_SHIFT, 0)
+        return choose(onward | (state.evidence > best.evidence + margin), state, best), None
 
-    best, _ = jax.lax.scan(stage, _begin(problem, take(stacked, 0)), jnp.arange(count + 1))
+    best, _ = jax.lax.scan(stage, _begin(problem, take(stacked, 0)), jnp.arange(len(budgets)))
     if not learn:
         return best
     silent = silenced(problem, best)

@@ -28,7 +28,8 @@ def widened(problem: Problem, model: Cascade, laplace: Laplace, draws: Draws) ->
     predictor = weighting.predictors(residual, problem.trusted, ORDER)[-1]
 
     def stretched() -> Draws:
-        rows = laplace.shift(laplace.axes) @ rescale(model.jacobian(problem.lead))
+        jacobian = model.with_coefficients(laplace.origin).jacobian(problem.lead)
+        rows = laplace.shift(laplace.axes) @ rescale(jacobian)
         points = scipy.fft.next_fast_len(len(y) + LASTING, real=True)
         # Frequencies with less than their share of the errors are given no credit for it.
         excess = jnp.maximum(1 / jnp.abs(jnp.fft.rfft(predictor, points)) ** 2 - 1, 0)

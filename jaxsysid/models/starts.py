@@ -6,12 +6,13 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxsysid._tools import replace, stack
 from jaxsysid.models import lags, scales
-from jaxsysid.models.block import Block, Mask, Signal
+from jaxsysid.models.block import Block, Mask, Signal, Units
 from jaxsysid.models.cascade import Cascade, Lead
+from jaxsysid.models.static import Static
 from jaxsysid.models.wiring import OUTPUT, Junction
 
 Guess = dict[int, Block]
@@ -33,16 +34,47 @@ def starts(model: Cascade, lead: Lead, y: Signal, mask: Mask) -> Cascade:
 
 
 def split(fitted: Cascade, model: Cascade) -> Cascade:
-    """A model of equal branches, from a fit of one. Each copy's first filter lags one sample more."""
+    """A model of equal branches, from a fit of one.
+
+    Each copy's first filter lags a sample more, and its knots fall between those of the others.
+    """
     first = next((i for i, block in enumerate(fitted.blocks) if block.DYNAMIC), 0)
-    taps, blocks = fitted.blocks[first].coefficients, []
-    for k, branch in enumerate(model.branches):
-        later = jnp.pad(taps, (k, 0))[: len(taps)]
-        copy = fitted.with_block(first, fitted.blocks[first].with_coefficients(later))
-        for i, (block, own) in enumerate(zip(copy.blocks, branch.blocks, strict=True)):
-            tail = replace(block.scaled(jnp.array(k == 0, float)), output_units=own.output_units)
-            blocks.append(tail if i in fitted.tails else block)
+
+    def copy(k: int, i: int, placed: Block) -> Block:
+        block = fitted.blocks[i]
+        if i in fitted.tails:
+            return replace(block.scaled(jnp.array(k == 0, float)), output_units=placed.output_units)
+        if isinstance(block, Static) and not block.rigid:
+            nudge = Units((k + 1) // 2 * (-1) ** k * 2 / block.size / len(model.branches), 1)  # type: ignore[arg-type]
+            return replace(block, input_units=nudge.through(block.input_units)).resembling(block)
+        return _later(block, k) if i == first else block
+
+    branches = enumerate(model.branches)
+    blocks = [copy(k, i, block) for k, branch in branches for i, block in enumerate(branch.blocks)]
     return replace(model.with_blocks(blocks), noise=fitted.noise)
+
+
+def sharing_a_delay(model: Cascade) -> tuple[tuple[int, ...], int] | None:
+    """The first filters that have another in series after them, and that one."""
+    for junction in model.junctions:
+        later = [i for i in junction.later if model.blocks[i].DYNAMIC]
+        if later and scales.filtered(model, junction):
+            return junction.before, min(later)
+    return None
+
+
+def handed_on(model: Cascade, lags: ArrayLike) -> Cascade:
+    """With so many samples of that delay moved from the first filters to the next."""
+    if not (filters := sharing_a_delay(model)):
+        return model
+    model = model.changed(filters[0], lambda block: _later(block, -jnp.asarray(lags)))
+    return model.changed([filters[1]], lambda block: _later(block, lags))
+
+
+def _later(block: Block, lags: ArrayLike) -> Block:
+    source = jnp.arange(block.size) - lags
+    taps = block.coefficients.at[source].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return block.with_coefficients(taps)
 
 
 def _options(
