@@ -17,6 +17,8 @@ from jaxsysid.fit import Model, family, fit_or_flag
 from jaxsysid.methods.method import Method
 
 SPLIT, WHOLE = PartitionSpec(None, "members"), PartitionSpec()
+# Each core has its own chunk, so splitting an operation among them would only add waits.
+ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class Settings(NamedTuple):
@@ -68,7 +70,7 @@ def fit_chunk(
     return Chunk(group, jax.tree.map(trimmed, jax.device_get(estimates)))
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
+@functools.partial(jax.jit, static_argnames="mesh", compiler_options=ONE_CORE)
 def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) -> Estimate:
     """`work` holds the experiments and the indices, with the axes of turns and members first."""
 
