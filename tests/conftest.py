@@ -1,5 +1,6 @@
 """Compilation is most of the suite's time, so tests share a few shapes wherever they can."""
 
+import gc
 import os
 import re
 from importlib.metadata import version
@@ -18,6 +19,7 @@ import hypothesis
 import jax
 import pytest
 
+gc.set_threshold(200_000)  # tracing makes so many objects that collections add up
 hypothesis.settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None
 )

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import jaxsysid as sid
 from jaxsysid.cli import app
+from jaxsysid.models import structures
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +56,15 @@ def test_fit_reads_a_file_and_reports_in_its_names():
 def test_a_mistake_gives_a_message_and_no_traceback(arguments, message):
     result = run(f"fit {arguments}")
     assert result.exit_code != 0 and message in result.stderr
+
+
+def test_a_structure_may_be_named_or_chosen(monkeypatch):
+    for name in "Wiener", "WienerHammerstein", "HammersteinWiener":  # each would compile
+        monkeypatch.delitem(structures.NAMED, name)
+    u, noise = np.random.default_rng(0).normal(size=(2, 90))
+    y = np.convolve(u**2, [1, 0.5])[:90] + 0.1 * noise
+    np.savetxt("rig.csv", np.column_stack([u, y]), delimiter=",")
+    for model in "auto", "Hammerstein":
+        result = run(f"fit rig.csv --input 0 --output 1 --model {model}")
+        assert result.exit_code == 0 and "Spline(12) → FIR(16), fitted" in result.stdout
+        assert ("score" in result.stdout) == (model == "auto")

@@ -165,7 +165,7 @@ def same(x, u, p):
         (lambda: sid.fit(spring(), sid.Data(U[:5], U[:5], 0.2)), "too few"),
         (lambda: sid.fit(spring(), sid.Data(U, U)), "Give Data its dt"),
         (lambda: sid.fit(sid.StateSpace(same, same, {}, 0), sid.Data(U, U)), "no free parameter"),
-        (lambda: sid.fit(sid.Wiener(), sid.Data(None, U), sid.MAP()), "one input and one output"),
+        (lambda: sid.fit(sid.Wiener(), sid.Data(None, U), sid.MAP()), "1 to 16 inputs"),
         (lambda: sid.IterativeLearning(optimiser=-1.0), "rate must be a positive"),
         (lambda: sid.IterativeLearning(sid.criteria.Huber), "must be an instance"),
     ],
