@@ -1,89 +1,24 @@
 """Models of the measurement noise. Each says how likely outputs are, given a model's signal."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betainc, gammaincc, gammaln, ndtri, xlogy
+from jax.scipy.special import betainc, gammaln, ndtri
 from jaxtyping import Array, ArrayLike
 
 from jaxsysid._tools import Scalar, replace
 from jaxsysid.band import Band
 from jaxsysid.data import as_floats
 from jaxsysid.models import weighting
-from jaxsysid.models.block import Mask, Signal, Units, checked_size
+from jaxsysid.models.block import Mask, Signal, checked_size
+from jaxsysid.models.counts import Bernoulli, Poisson
+from jaxsysid.models.likelihood import Noise, Rescale
 from jaxsysid.models.weighting import Predictors, Weighting
 
 __all__ = ["AR", "Bernoulli", "Gaussian", "Noise", "Poisson", "StudentT"]
-
-Rescale = Callable[[Array], Array]  # of the signal's changes, to match the residuals
-
-
-class Noise(eqx.Module):
-    """`std` is in the units of the model's signal, and stays at 1 where there is none to learn."""
-
-    std: Scalar
-
-    QUADRATIC: ClassVar[bool] = False  # whether `energy` is, in the signal
-
-    @abc.abstractmethod
-    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
-        """Minus each output's log density, given the signal `f`, up to `log_constant`.
-
-        The terms are near zero, so their sum keeps its precision on long records in float32.
-        """
-
-    @abc.abstractmethod
-    def log_constant(self, y: Signal, unit: Scalar) -> Array:
-        """The rest of each log density, for outputs measured in this unit."""
-
-    @abc.abstractmethod
-    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
-        """Residuals whose sum of squares has the energy's slope, and its usual curvature."""
-
-    @abc.abstractmethod
-    def measured(self, band: Band, level: float) -> Band:
-        """The band for new measurements, from that of their mean."""
-
-    def mean(self, f: Signal) -> Signal:
-        return f
-
-    def impossible(self, y: Any) -> Any:
-        """Which outputs it cannot give."""
-        return np.zeros(y.shape, bool)
-
-    def typical(self, y: Signal, mask: Mask) -> Signal:
-        """The outputs to take units and first guesses from."""
-        return y
-
-    def units(self, y: Signal, mask: Mask, centred: bool) -> Units:
-        return Units.of(self.typical(y, mask), mask, centred)
-
-    def afresh(self, std: Scalar) -> Self:
-        """With nothing learned but this size."""
-        return self.with_std(std)
-
-    def with_std(self, std: Scalar) -> Self:
-        return self
-
-    def deviations(self, errors: Signal, weigh: Weighting) -> Signal:
-        """Their mean square is the next estimate of the variance."""
-        return weigh.each * errors
-
-    def trust(self, errors: Signal, weigh: Weighting) -> Signal:
-        """How far each sample counts, from 0 to 1."""
-        return weigh.each
-
-    def shaped(self, errors: Signal, each: Signal) -> Self:
-        """With all but its size learned from these errors."""
-        return self
-
-    def weighting(self, errors: Signal, each: Signal) -> Weighting:
-        return Weighting(each)
 
 
 class _Additive(Noise):
@@ -246,92 +181,10 @@ class StudentT(_Additive):
         )
 
 
-class _Counts(Noise):
-    """Independent counts, whose natural parameter is the model's signal."""
-
-    def __init__(self) -> None:
-        self.std = as_floats(1, "std")
-
-    @abc.abstractmethod
-    def link(self, mean: Scalar) -> Scalar: ...
-
-    @abc.abstractmethod
-    def cumulant(self, f: Signal) -> Signal:
-        """Its derivatives are the mean and the variance."""
-
-    def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
-        return weigh.each**2 * (self.cumulant(f) - y * f + self._least(y))
-
-    def log_constant(self, y: Signal, unit: Scalar) -> Array:
-        return self._least(y) - gammaln(y + 1)
-
-    def linearised(self, y: Signal, f: Signal, weigh: Weighting) -> tuple[Signal, Rescale]:
-        mean, variance = jax.jvp(self.mean, (f,), (jnp.ones_like(f),))
-        size = jnp.sqrt(variance + 1e-9)
-        return weigh.each * (y - mean) / size, lambda x: weigh.each * size * x
-
-    def units(self, y: Signal, mask: Mask, centred: bool) -> Units:
-        return Units(centred * self.link(jnp.mean(y, where=mask)), jnp.ones(()))
-
-    def _least(self, y: Signal) -> Signal:
-        return 0 * y
-
-    def __str__(self) -> str:
-        return type(self).__name__
-
-
-class Poisson(_Counts):
-    """Counts in each sample. The blocks give the logarithm of their mean."""
-
-    def mean(self, f: Signal) -> Signal:
-        return jnp.exp(jnp.minimum(f, 40))
-
-    def link(self, mean: Scalar) -> Scalar:
-        return jnp.log(mean)
-
-    def cumulant(self, f: Signal) -> Signal:
-        return jnp.exp(f)
-
-    def impossible(self, y: Any) -> Any:
-        return (y < 0) | (y % 1 > 0)
-
-    def measured(self, band: Band, level: float) -> Band:
-        lower, upper = (_poisson_quantile(band.value, (1 + s * level) / 2) for s in (-1, 1))
-        wide = band.widened(jnp.minimum(lower - band.value, 0), jnp.maximum(upper - band.value, 0))
-        return _holding(band.value, jnp.round(jnp.maximum(wide.lower, 0)), jnp.round(wide.upper))
-
-    def _least(self, y: Signal) -> Signal:
-        return xlogy(y, y) - y
-
-
-class Bernoulli(_Counts):
-    """Zeros and ones. The blocks give the log odds of a one."""
-
-    def mean(self, f: Signal) -> Signal:
-        return jax.nn.sigmoid(f)
-
-    def link(self, mean: Scalar) -> Scalar:
-        return jax.scipy.special.logit(mean)
-
-    def cumulant(self, f: Signal) -> Signal:
-        return jax.nn.softplus(f)
-
-    def impossible(self, y: Any) -> Any:
-        return (y < 0) | (y > 1) | (y % 1 > 0)
-
-    def measured(self, band: Band, level: float) -> Band:
-        lower, upper = (band.value > (1 + s * level) / 2 for s in (1, -1))
-        return _holding(band.value, lower.astype(float), upper.astype(float))
-
-
 def fenced(y: Signal, mask: Mask, share: float) -> Signal:
     """The outputs, with those far outside the bulk pulled in."""
     low, high = jnp.nanquantile(jnp.where(mask, y, jnp.nan), jnp.array([share, 1 - share]))
     return jnp.where(high > low, jnp.clip(y, 2 * low - high, 2 * high - low), y)
-
-
-def _holding(value: Array, lower: Array, upper: Array) -> Band:
-    return Band(value, jnp.minimum(lower, value), jnp.maximum(upper, value))
 
 
 def _white(order: int) -> np.ndarray:
@@ -340,11 +193,3 @@ def _white(order: int) -> np.ndarray:
 
 def _colour(noise: _Additive) -> str:
     return f", correlation {noise.correlation:.2f} at lag 1" * bool(noise.predictors[:, 1:].any())
-
-
-def _poisson_quantile(mean: Signal, probability: float) -> Signal:
-    """The normal approximation with its skew, then corrected by a count either way."""
-    z = ndtri(probability)
-    guess = jnp.round(mean + z * jnp.sqrt(mean) + (z**2 - 1) / 6)
-    counts = jnp.maximum(guess - 2, 0) + jnp.arange(4)[:, None]
-    return counts[0] + jnp.sum(gammaincc(counts + 1, mean) < probability, axis=0)
