@@ -88,7 +88,10 @@ def with_past(
     """`u` after exactly `memory` earlier inputs. The earliest known input has held for ever."""
     if past is not None and past.shape[1:] != u.shape[1:]:
         if past.size != 1:
-            raise ValueError(f"past has shape {past.shape}, which does not continue {u.shape}.")
+            raise ValueError(
+                f"past has shape {past.shape}, which does not continue {u.shape}. "
+                "Time is its first axis too, so one row is [[a, b]]."
+            )
         past = jnp.full((1, *u.shape[1:]), past[0])
     known = u if past is None else jnp.concatenate([past, u])
     return jnp.concatenate([jnp.repeat(known[:1], memory, axis=0), known])[len(known) - len(u) :]

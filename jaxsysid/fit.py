@@ -71,7 +71,7 @@ def checked_arguments(
     model: Model, method: Method | None, key: PRNGKeyArray | None
 ) -> tuple[Model, Method, PRNGKeyArray]:
     if not isinstance(model, Model):
-        hint = " Take one output's, as estimate.outputs[0]." * isinstance(model, Outputs)
+        hint = " Take one output's, as estimate.outputs[0].model." * isinstance(model, Outputs)
         name = type(model).__name__
         raise TypeError(f"model must be an instance such as Wiener(), not {name}.{hint}")
     if not isinstance(method, Method | None):

@@ -15,7 +15,7 @@ from jaxsysid.methods.method import Method
 from jaxsysid.models import structures
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.models.noise import Noise
+from jaxsysid.models.noise import Bernoulli, Gaussian, Noise, Poisson
 from jaxsysid.status import Progress
 
 Candidate = Cascade | Block
@@ -68,10 +68,12 @@ def select(
     named = list(candidates.items()) if isinstance(candidates, Mapping) else candidates
     if not isinstance(named, Sequence) or not named:
         raise TypeError("candidates must be a list or a dict of block models, after the data.")
-    named = [item if isinstance(item, tuple) else (str(item), item) for item in named]
+    named = [(str(x[0]), x[1]) if isinstance(x, tuple) else (_name(x), x) for x in named]
     if not all(isinstance(model, Candidate) for _, model in named):
         raise TypeError("select ranks block models, such as Wiener() and Hammerstein().")
     models: list = [checked_arguments(model, method, key)[0] for _, model in named]
+    if len({isinstance(model.noise, Poisson | Bernoulli) for model in models}) > 1:
+        raise ValueError("Probabilities of counts and densities cannot be ranked together.")
     for model in models:
         if is_traced((experiments := checked_data(model, data), model)):
             raise ValueError("select runs on the host, and not under jit, vmap or grad.")
@@ -94,3 +96,9 @@ def select(
         for i in order
     ]
     return Selection(table, fit(models[order[0]], data, method, key=key, progress=progress))
+
+
+def _name(model: Candidate) -> str:
+    noise = getattr(model, "noise", Gaussian())
+    kind = "AR" if isinstance(noise, Gaussian) and noise.order else type(noise).__name__
+    return f"{model}" + f", {kind}" * (kind != "Gaussian")

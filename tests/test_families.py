@@ -109,6 +109,9 @@ def test_a_lightly_damped_plant_behind_a_falling_sensor(key):
     recovered = sensor.inverse(-np.arcsinh(3 * w))
     assert abs(np.corrcoef(recovered, w)[0, 1]) > 0.999
     assert estimate.warning is None
+    assert (
+        np.abs(estimate.nonlinearity(1.5 * sensor.inverse(np.array([-3.0, 3.0]))).value).max() < 6
+    )
 
 
 def test_the_resonant_kernel_finds_the_frequency_and_beats_a_rough_one():
@@ -136,5 +139,7 @@ def test_mistakes_in_selecting_are_named(key):
         sid.select([sid.Wiener()], data, key=key)
     with pytest.raises(ValueError, match="held-out"):
         sid.select(data, key=key, by="aic")
+    with pytest.raises(ValueError, match="ranked together"):
+        sid.select(data, [sid.Linear(), sid.Linear(noise=sid.noise.Poisson())], key=key)
     with pytest.raises(TypeError, match="pass key"):
         sid.select(data)

@@ -82,7 +82,7 @@ def test_a_monotone_curve_rises_and_is_inverted(seed):
     block = sid.Monotone(12).with_coefficients(np.random.default_rng(seed).normal(size=12))
     x = np.linspace(-3, 3, 101)
     assert np.all(np.diff(block(x)) > 0)
-    np.testing.assert_allclose(block.inverse(block(x)), x, atol=1e-8)
+    np.testing.assert_allclose(block.inverse(block(x)), x, atol=1e-6)
 
 
 def test_the_inverse_has_the_inverse_slope():

@@ -1,6 +1,6 @@
 """Several outputs, each with a block model of its own."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -72,6 +72,11 @@ class OutputsEstimate(Estimate):
     @property
     def warning(self) -> str | None:
         return next(filter(None, (part.warning for part in self.parts)), None)
+
+    def impulse_response(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ValueError("Each output has its own blocks: ask estimate.outputs[k].")
+
+    frequency_response = nonlinearity = impulse_response
 
     def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
         bands = [own.simulate(u, past, level, noise) for own in self.outputs]

@@ -14,6 +14,7 @@ from jaxsysid.models.block import Block, Signal
 from jaxsysid.models.priors import Prior, Rows
 from jaxsysid.models.static import Spline
 
+STRICT = 1e-4  # the least slope, relative to their mean
 FLATTEST = 0.02  # of a start's slopes, relative to their mean
 
 
@@ -47,10 +48,10 @@ class GaussianProcess(Spline):
 
 
 class _Slopes(Prior):
-    """A vague level and first slope. The log of the slope then wanders, by a learned amount."""
+    """A vague level and first slope. The root of the slope then wanders, by a learned amount."""
 
     def __init__(self) -> None:
-        self.hyper = as_floats([1.0], "hyper")
+        self.hyper = as_floats([0.5], "hyper")
 
     @property
     def restraint(self) -> np.ndarray:
@@ -64,7 +65,7 @@ class _Slopes(Prior):
 class Monotone(Spline):
     """A cubic spline that strictly rises, or strictly falls, and so has an `inverse`.
 
-    Its coefficients are a level, and the logarithm of each slope.
+    Its coefficients are a level, and the square root of each slope.
     """
 
     direction: Scalar
@@ -76,10 +77,11 @@ class Monotone(Spline):
         self.prior, self.direction = _Slopes(), as_floats(1, "direction")
 
     def identity(self, size: int) -> np.ndarray:
-        return np.zeros(size)
+        return np.arange(size) > 0
 
     def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
-        rises = jnp.pad(jnp.cumsum(jnp.exp(coefficients[1:])), (1, 0)) * 2 / (self.size - 3)
+        slopes = coefficients[1:] ** 2
+        rises = jnp.pad(jnp.cumsum(slopes + STRICT * slopes.mean()), (1, 0)) * 2 / (self.size - 3)
         middle = (rises[self.size // 2] + rises[(self.size - 1) // 2]) / 2
         return super().evaluate(coefficients[0] + self.direction * (rises - middle), x)
 
@@ -99,18 +101,18 @@ class Monotone(Spline):
 
     @property
     def growth(self) -> Float[Array, " size"]:
-        return jnp.ones(self.size).at[0].set(self.coefficients[0])
+        return (jnp.asarray(self.coefficients) / 2).at[0].set(self.coefficients[0])
 
     def scaled(self, gain: Scalar) -> Self:
         level, slopes = self.coefficients[:1], self.coefficients[1:]
-        return self.with_coefficients(jnp.append(gain * level, slopes + jnp.log(gain)))
+        return self.with_coefficients(jnp.append(gain * level, slopes * jnp.sqrt(gain)))
 
     def traced(self, curve: Callable[[Signal], Signal]) -> Self:
         values = curve(jnp.asarray(Spline.identity(self, self.size), float))
         slopes = jnp.diff(values) * (self.size - 3) / 2
         direction = jnp.where(slopes[self.size // 6 : -self.size // 6].sum() < 0, -1.0, 1.0)
         slopes = jnp.maximum(direction * slopes, FLATTEST * jnp.abs(slopes).mean() + 1e-6)
-        coefficients = jnp.append(curve(jnp.zeros(1)), jnp.log(slopes))
+        coefficients = jnp.append(curve(jnp.zeros(1)), jnp.sqrt(slopes))
         return replace(self, coefficients=coefficients, direction=direction.astype(float))
 
     def stand_in(self) -> Block:

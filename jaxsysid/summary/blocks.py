@@ -6,6 +6,7 @@ from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.models.fir import Filter
 from jaxsysid.summary.comparison import Rows
 
+COLLINEAR = 0.01  # of an input's variance, that the others leave
 CORRELATED = 3  # errors worth one independent error
 
 
@@ -30,6 +31,11 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         found.append(
             f"the errors are correlated over about {time:.0f} samples. "
             f"The bands {narrow if 'published' in estimate.method else 'allow for it'}."
+        )
+    u = np.concatenate([e.u for e in estimate.data])
+    if u.ndim > 1 and np.linalg.eigvalsh(np.corrcoef(u.T))[0] < COLLINEAR:
+        found.append(
+            "the inputs move together, so the model and its bands hold only while they do."
         )
     if estimate.cut_off:
         found.append("the response may be longer than this record can show, or a model can hold.")
