@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from common import report, timed
+from common import report
 
 import jaxsysid as sid
 
@@ -34,15 +34,14 @@ def spread(data):
 
 def compare(function, record):
     value = jax.jit(lambda y, u: function(sid.Data(u, y)))
-    slope, misses, costs = jax.jit(jax.grad(value)), [], []
+    slope, misses = jax.jit(jax.grad(value)), []
     for seed in range(5000, 5000 + RECORDS):
         data, along = record(seed), np.random.default_rng(seed).normal(size=400)
-        (up, plain), (down, _) = (timed(value, data.y + h * along, data.u) for h in (STEP, -STEP))
-        gradient, seconds = timed(slope, data.y, data.u)
+        up, down = (value(data.y + h * along, data.u) for h in (STEP, -STEP))
+        gradient = slope(data.y, data.u)
         # The gradient's norm is the usual size of a slope along such a direction.
         misses.append(abs(gradient @ along - (up - down) / (2 * STEP)) / np.linalg.norm(gradient))
-        costs.append(seconds / plain)
-    return *(f"{q:.0e}" for q in np.quantile(misses, [0.5, 0.9, 1])), f"{np.median(costs):.1f}"
+    return (f"{q:.0e}" for q in np.quantile(misses, [0.5, 0.9, 1]))
 
 
 def main():
@@ -54,7 +53,7 @@ def main():
         "Squared, a parameter": (by_criterion(sid.criteria.Squared()), loop_record),
         "A posterior variance": (spread, loop_record),
     }
-    header = "Of", "Median error", "90th percentile", "Worst", "Time over the fit's"
+    header = "Of", "Median error", "90th percentile", "Worst"
     report("derivatives", header, [(name, *compare(*case)) for name, case in cases.items()])
 
 

@@ -125,7 +125,7 @@ def _count(mode: Mode) -> float:
 def _improves(trial: _Attempt, best: _Attempt) -> bool:
     """Compare evidences. Correlated errors count for less, or long responses would fit them."""
     time, before = (correlation_time(own.misfits[0].residual) for own in (trial, best))
-    if _count(trial.mode) < 0.7 * _count(best.mode):  # it put much of the record down to the past
+    if _count(trial.mode) < 0.9 * _count(best.mode):  # it put much of the record down to the past
         time = max(time, (time * before) ** 0.5)
     overcounted = float(trial.mode.likelihood - best.mode.likelihood) * (1 - 1 / time)
     gain = float(trial.mode.evidence - best.mode.evidence) - max(overcounted, 0)
