@@ -1,13 +1,15 @@
 """Learn dynamical systems from measured data, with honest uncertainty, in JAX."""
 
-from jaxsysid import criteria, interop, systems
+from jaxsysid import criteria, interop, signals, systems
 from jaxsysid.band import Band
 from jaxsysid.batch.many import fit_many
 from jaxsysid.batch.results import Estimates
-from jaxsysid.data import Data
+from jaxsysid.data import Data, split
 from jaxsysid.estimates.base import Estimate
+from jaxsysid.estimates.extents import ExtrapolationWarning
 from jaxsysid.fit import fit
 from jaxsysid.io.read import read
+from jaxsysid.io.saving import load, save
 from jaxsysid.methods.density import information_potential, renyi_entropy
 from jaxsysid.methods.learning import IterativeLearning
 from jaxsysid.methods.map import MAP
@@ -37,6 +39,7 @@ from jaxsysid.posterior import posterior
 from jaxsysid.scores import fit_score
 from jaxsysid.select import Selection, select
 from jaxsysid.status import FitError, Status
+from jaxsysid.validation import Validation, validate
 
 __all__ = [
     "FIR",
@@ -53,6 +56,7 @@ __all__ = [
     "Diagonal",
     "Estimate",
     "Estimates",
+    "ExtrapolationWarning",
     "FitError",
     "Fixed",
     "GaussianProcess",
@@ -76,6 +80,7 @@ __all__ = [
     "StateSpace",
     "Status",
     "Symmetric",
+    "Validation",
     "Variational",
     "Varying",
     "Wiener",
@@ -87,10 +92,15 @@ __all__ = [
     "information_potential",
     "interop",
     "kernels",
+    "load",
     "noise",
     "posterior",
     "read",
     "renyi_entropy",
+    "save",
     "select",
+    "signals",
+    "split",
     "systems",
+    "validate",
 ]

@@ -1,12 +1,13 @@
 """Small numerical and pytree helpers shared by every layer."""
 
 import functools
-import importlib
+import importlib.util
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -45,6 +46,13 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def under_trace() -> bool:
+    """Whether any transformation is running, even one that has left our arguments alone."""
+    with jax.core.eval_context():
+        outside = jax.extend.core.get_opaque_trace_state()
+    return jax.extend.core.get_opaque_trace_state() != outside
+
+
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Use full matmul precision, where GPUs would round float32 to ten bits."""
 
@@ -68,6 +76,13 @@ def import_late(name: str) -> ModuleType:
     """
     with jax.ensure_compile_time_eval():
         return importlib.import_module(name)
+
+
+def import_extra(name: str) -> ModuleType:
+    """A library that is not installed with this one."""
+    if importlib.util.find_spec(name) is None:
+        raise ModuleNotFoundError(f"This needs {name}: pip install {name}", name=name)
+    return import_late(name)
 
 
 def epsilon() -> float:

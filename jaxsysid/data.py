@@ -1,6 +1,6 @@
 """Measured data, as the user gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from jaxsysid import stamps
 from jaxsysid._tools import Scalar, is_traced, replace
 
 Names = str | tuple[str, ...]
 NAMES = ("u", "y")
+SAME_STEP = 1e-3  # relative: two logs by one clock differ a little
 _HINTS = {"Band": ".value", "Data": ".u or .y"}
 
 
@@ -22,6 +24,8 @@ def as_floats(values: Any, name: str) -> Any:
         raise TypeError(f"{name} must be an array, not a {type(values).__name__}: pass its {hint}.")
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
+    if hasattr(values, "fillna") and np.asarray(values).dtype == object:  # it may hold pandas.NA
+        values = np.where(values.isna(), np.nan, np.asarray(values))
     if isinstance(values, jax.Array) or is_traced(values):
         array, convert = jnp.asarray(values), jnp.asarray
     else:
@@ -83,7 +87,7 @@ def as_past(past: Any) -> Float[Array, "lags *inputs"] | None:
 
 
 def with_past(
-    u: Float[Array, "time *inputs"], past: Float[Array, "lags *inputs"] | None, memory: int
+    u: Any, past: Float[Array, "lags *inputs"] | None, memory: int, xp: Any = jnp
 ) -> Float[Array, "memory+time *inputs"]:
     """`u` after exactly `memory` earlier inputs. The earliest known input has held for ever."""
     if past is not None and past.shape[1:] != u.shape[1:]:
@@ -92,9 +96,9 @@ def with_past(
                 f"past has shape {past.shape}, which does not continue {u.shape}. "
                 "Time is its first axis too, so one row is [[a, b]]."
             )
-        past = jnp.full((1, *u.shape[1:]), past[0])
-    known = u if past is None else jnp.concatenate([past, u])
-    return jnp.concatenate([jnp.repeat(known[:1], memory, axis=0), known])[len(known) - len(u) :]
+        past = xp.full((1, *u.shape[1:]), past[0])
+    known = u if past is None else xp.concatenate([past, u])
+    return xp.concatenate([xp.repeat(known[:1], memory, axis=0), known])[len(known) - len(u) :]
 
 
 class Data(eqx.Module):
@@ -103,7 +107,11 @@ class Data(eqx.Module):
     Time is the first axis, and `u` is None for a system with no input. NaN in `y` is a missing
     sample. `past` is the input before the record: a number that it had held, an array that ends
     just before `u[0]`, or None if unknown. `x0` is a known state at the first sample, which takes
-    the place of a grey-box model's own. `names` label the input and the output, or each channel.
+    the place of a grey-box model's own.
+
+    `names` label the input and the output, or each channel, and `units` gives the unit of any of
+    those names, or of "time". Data frames bring their column names, and an index of times gives
+    `dt` in seconds. Otherwise it is 1.
     """
 
     u: Float[Array, "time *inputs"]
@@ -112,21 +120,27 @@ class Data(eqx.Module):
     past: Float[Array, "lags *inputs"] | None
     x0: PyTree[Array]
     names: tuple[Names, Names] = eqx.field(static=True)
+    units: tuple[tuple[str, str], ...] = eqx.field(static=True)
 
     def __init__(
         self,
         u: Any,
         y: Any,
-        dt: Any = 1.0,
+        dt: Any = None,
         past: Any = None,
-        names: Sequence[str | Sequence[str]] = NAMES,
+        names: Sequence[str | Sequence[str]] | None = None,
         x0: PyTree = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
         self.y = as_channels(y, "y")
         self.u = as_input(len(self.y)) if u is None else as_channels(u, "u")
-        self.dt, self.past, self.x0 = as_floats(dt, "dt"), as_past(past), as_arrays(x0, "x0")
+        if dt is None and (dt := _indexed_step(y)) is not None:
+            units = {"time": "s"} | dict(units or {})
+        self.dt = as_floats(1.0 if dt is None else dt, "dt")
+        self.past, self.x0 = as_past(past), as_arrays(x0, "x0")
+        names = names or [_own_names(*pair) for pair in zip((u, y), NAMES, strict=True)]
         inputs, outputs = (name if isinstance(name, str) else tuple(name) for name in names)
-        self.names = (inputs, outputs)
+        self.names, self.units = (inputs, outputs), tuple(sorted(dict(units or {}).items()))
         if len(self.u) != len(self.y):
             raise ValueError(
                 f"u and y differ in length: {len(self.u)} and {len(self.y)} samples. Their shapes "
@@ -137,13 +151,47 @@ class Data(eqx.Module):
         if self.dt.ndim or not (is_traced(self.dt) or 0 < float(self.dt) < np.inf):
             given = f"an array of shape {self.dt.shape}" if self.dt.ndim else dt
             raise ValueError(f"dt must be one positive number, not {given}.")
-        if tuple(map(len, self.labels)) != (self.u.size // len(self.u), self.y.size // len(self.y)):
+        if tuple(map(len, self.labels)) != (self.inputs, self.outputs):
             raise ValueError(f"names must be two texts, or hold one for each channel, not {names}.")
+
+    @property
+    def inputs(self) -> int:
+        return self.u.size // len(self.u)
+
+    @property
+    def outputs(self) -> int:
+        return self.y.size // len(self.y)
+
+    def with_outputs(self, y: Any) -> "Data":
+        return replace(self, y=y)
+
+    def with_unit(self, name: str) -> str:
+        """A name as it stands on an axis."""
+        unit = dict(self.units).get(name)
+        shown = not unit or name.rstrip().endswith((f"({unit})", f"[{unit}]"))
+        return name if shown else f"{name} ({unit})"
 
     @property
     def labels(self) -> tuple[list[str], list[str]]:
         """The name of each input, and of each output."""
         return _labels(self.names[0], self.u), _labels(self.names[1], self.y)
+
+
+def _own_names(values: Any, default: str) -> Names:
+    """Those of a data frame's columns, or of a series."""
+    found = list(getattr(values, "columns", [getattr(values, "name", None)]))
+    if not (found and all(isinstance(name, str) and name for name in found)):
+        return default
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _indexed_step(values: Any) -> float | None:
+    index = stamps.as_array(getattr(values, "index", None))
+    if index.dtype.kind not in "mM" or index.size < 2:
+        return None
+    return stamps.interval(
+        index, "Row {} of the index, from 0".format, "To ignore the index, give dt."
+    )
 
 
 def _labels(names: Names, signal: Array) -> list[str]:
@@ -162,7 +210,7 @@ def as_experiments(data: Data | Sequence[Data]) -> Experiments:
     if len(experiments) == 1:
         return experiments
     steps = [item.dt for item in experiments]
-    if not is_traced(steps) and not np.allclose(steps, steps[0], 1e-4, 0):
+    if not is_traced(steps) and not np.allclose(steps, steps[0], SAME_STEP, 0):
         raise ValueError(f"Experiments must share one dt, not {[float(dt) for dt in steps]}.")
     if len({(e.u.shape[1:], e.y.shape[1:]) for e in experiments}) > 1:
         shapes = [(e.u.shape, e.y.shape) for e in experiments]
@@ -172,7 +220,7 @@ def as_experiments(data: Data | Sequence[Data]) -> Experiments:
 
 def unnamed(experiments: Experiments) -> Experiments:
     """Names are static, so each pair of them would force a compilation of its own."""
-    return tuple(e if e.names == NAMES else replace(e, names=NAMES) for e in experiments)
+    return tuple(replace(e, names=NAMES, units=()) for e in experiments)
 
 
 def each_output(experiments: Experiments) -> list[Experiments]:
@@ -183,6 +231,23 @@ def each_output(experiments: Experiments) -> list[Experiments]:
         tuple(replace(e, y=e.y[:, k], names=(e.names[0], e.labels[1][k])) for e in experiments)
         for k in range(experiments[0].y.shape[1])
     ]
+
+
+def split(data: Data | Sequence[Data], held_out: float = 0.25) -> tuple[Any, Any]:
+    """Data to fit, and data to validate on: the last share of each record's measured samples.
+
+    Both are whole records, with the other's outputs marked as missing. So a free run reaches the
+    held-out part with its true history.
+    """
+    if not 0 < held_out < 1:
+        raise ValueError(f"The share to hold out must lie between 0 and 1, not {held_out}.")
+    parts = []
+    for e in as_experiments(data):
+        count = np.cumsum(np.isfinite(as_rows(e.y)).any(axis=0))
+        late = (count > (1 - held_out) * count[-1]).reshape(-1, *[1] * (e.y.ndim - 1))
+        parts.append([e.with_outputs(np.where(hidden, np.nan, e.y)) for hidden in (late, ~late)])
+    early, later = parts[0] if isinstance(data, Data) else zip(*parts, strict=True)
+    return early, later
 
 
 def require_finite(**trees: PyTree) -> None:

@@ -8,7 +8,8 @@ from typing import Any, overload
 import jax
 from jaxtyping import PRNGKeyArray
 
-from jaxsysid._tools import is_traced, replace
+from jaxsysid._compiling import hurried
+from jaxsysid._tools import is_traced, under_trace
 from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.estimates.blocks import BlockEstimate
@@ -20,9 +21,12 @@ from jaxsysid.methods.method import Method
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.grey import GreyBox
+from jaxsysid.padding import padded
 from jaxsysid.status import Progress
 
 Model = Cascade | Block | GreyBox
+
+SMALL = 1024  # samples of all inputs
 
 
 @overload
@@ -56,7 +60,8 @@ def fit(  # type: ignore[misc]
     experiments = checked_data(model, data)
     if not is_traced(experiments):
         family(model).check(model, experiments)
-    estimate = replace(fit_or_flag(model, experiments, method, key, progress), data=experiments)
+    with hurried(is_small(experiments) and family(model).is_open(model)):
+        estimate = fit_or_flag(model, experiments, method, key, progress).with_data(experiments)
     estimate.raise_if_failed()
     if not is_traced(estimate) and (doubt := estimate.warning):
         warnings.warn(doubt[0].upper() + doubt[1:], stacklevel=2)
@@ -65,6 +70,11 @@ def fit(  # type: ignore[misc]
 
 def family(model: Model) -> ModuleType:
     return grey if isinstance(model, GreyBox) else blocks
+
+
+def is_small(experiments: Experiments) -> bool:
+    """Whether compiling a block model's fit takes far longer than running it."""
+    return sum(e.u.size for e in experiments) <= SMALL
 
 
 def checked_arguments(
@@ -100,6 +110,8 @@ def fit_or_flag(
 ) -> Estimate:
     """`fit`, with every failure left in the status, and the data left out of the estimate."""
     kind, experiments = family(model), unnamed(experiments)
+    if kind.ignores_padding(model, method) and not under_trace():
+        experiments = padded(experiments, kind.SHORTEST)
     estimate = kind.attempt(model, experiments, method, key, progress or (lambda stage: None))
     if is_traced(estimate) or not (remedy := kind.remedy(model, experiments, method, estimate)):
         return estimate

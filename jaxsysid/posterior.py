@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsysid._tools import is_traced, replace
+from jaxsysid._tools import is_traced
 from jaxsysid.data import Data, as_floats, unnamed
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import Model, checked_arguments, checked_data, family
@@ -27,9 +27,7 @@ def posterior(
         model.raise_if_failed()
         if model.filtered:
             raise ValueError("This estimate allows for process noise, and a posterior does not.")
-        if data is None:
-            pairs = zip(model.data, model.weights, strict=True)  # without its gross errors
-            data = [replace(e, y=jnp.where(w > 0, e.y, jnp.nan)) for e, w in pairs]
+        data = model.trusted_data if data is None else data
         model = model.model
     model = checked_arguments(model, None, jnp.zeros(()))[0]
     kind, experiments = family(model), checked_data(model, data)  # type: ignore[arg-type]

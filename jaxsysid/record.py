@@ -42,12 +42,15 @@ class Record(eqx.Module):
 
     def excerpt(self, samples: int, memory: int) -> "Record":
         """The stretch of at most so many samples whose output moves most, for a shorter memory."""
-        samples, spare = min(samples, len(self.y)), len(self.u) - len(self.y) - memory
+        samples = min(samples, len(self.y))
         # Counting the large deviations gives no say to a few gross errors.
         away = jnp.abs(self.y - jnp.mean(self.y, where=self.observed))
         large = away > jnp.mean(away, where=self.observed) / 2
         moves = jnp.cumsum(jnp.pad(self.observed * (1 + 3 * large.astype(int)), (1, 0)))
-        start = jnp.argmax(moves[samples:] - moves[:-samples])
+        return self.window(jnp.argmax(moves[samples:] - moves[:-samples]), samples, memory)
+
+    def window(self, start: Array, samples: int, memory: int) -> "Record":
+        spare = len(self.u) - len(self.y) - memory
         outputs, inputs = (
             {"y": self.y, "observed": self.observed},
             {"u": self.u, "guessed": self.guessed},
@@ -87,7 +90,7 @@ def faults(
 
     def joined(parts: list[Any]) -> Any:
         """One number may be the past of every channel."""
-        channels = experiments[0].u.size // len(experiments[0].u)
+        channels = experiments[0].inputs
         return xp.concatenate(
             [xp.broadcast_to(x.reshape(len(x), -1), (len(x), channels)) for x in parts]
         )

@@ -1,15 +1,16 @@
 """`select`: rank candidate structures, and fit the best."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxsysid._compiling import hurried
 from jaxsysid._tools import is_traced
 from jaxsysid.data import Data, each_output, unnamed
 from jaxsysid.estimates.base import Estimate
-from jaxsysid.fit import checked_arguments, checked_data, fit
+from jaxsysid.fit import checked_arguments, checked_data, fit, is_small
 from jaxsysid.fitting import blocks, ranking
 from jaxsysid.methods.method import Method
 from jaxsysid.models import structures
@@ -35,6 +36,9 @@ class Selection(NamedTuple):
     @property
     def winner(self) -> str:
         return self.table[0].name
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def __str__(self) -> str:
         width = max(len(row.name) for row in self.table) + 2
@@ -79,10 +83,11 @@ def select(
             raise ValueError("select runs on the host, and not under jit, vmap or grad.")
         blocks.check(model, experiments)
     report = progress or (lambda stage: None)
-    outputs = [
-        ranking.ranked(models, own, by == "held-out", report)
-        for own in each_output(unnamed(experiments))
-    ]
+    with hurried(is_small(experiments) and any(model.open_blocks for model in models)):
+        outputs = [
+            ranking.ranked(models, own, by == "held-out", report)
+            for own in each_output(unnamed(experiments))
+        ]
     scores = np.sum([[entry.score for entry in own] for own in outputs], axis=0)
     errors = np.mean([[entry.error for entry in own] for own in outputs], axis=0)
     order = np.argsort(-scores, kind="stable")

@@ -13,6 +13,7 @@ os.environ.setdefault(
     + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # the commands would turn it on
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import hypothesis

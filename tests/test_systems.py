@@ -4,7 +4,7 @@ import scipy.signal
 from numpy.polynomial.legendre import legval
 
 import jaxsysid as sid
-from jaxsysid.scores import correlation_time
+from jaxsysid.residuals import correlation_time
 
 SYSTEMS = sid.systems.random_systems(60, seed=1)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from jaxsysid._tools import blank, stack, take
+from jaxsysid._tools import blank, replace, stack, take
 from jaxsysid.batch.groups import Group, Indices
 from jaxsysid.batch.hardware import Layout
 from jaxsysid.data import Experiments
@@ -47,7 +47,8 @@ def fit_chunk(
     group = group._replace(indices=indices)
     if family(settings.model).is_open(settings.model):
         (index,) = indices
-        estimate = settings.fit(group.padded(members[index]), index)
+        experiments = group.padded(members[index])
+        estimate = replace(settings.fit(experiments, index).with_data(experiments), data=())
         return Chunk(group, jax.tree.map(lambda leaf: np.array(leaf)[None], estimate))
 
     shape = layout.turns, layout.width * mesh.size

@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import os
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +13,7 @@ from jaxsysid.batch.chunk import Chunk, Settings
 from jaxsysid.batch.groups import Group
 from jaxsysid.data import Experiments
 from jaxsysid.fit import family
+from jaxsysid.io.files import replacing
 
 LABEL = "jaxsysid-run.json"
 
@@ -62,7 +61,8 @@ class Shelf:
     def keep(self, chunk: Chunk) -> None:
         arrays = chunk.group.indices, *jax.tree.leaves(chunk.estimates)
         path = Path(f"{self._stem}-{chunk.group.indices[0]}.npz")
-        _write(path, lambda stream: np.savez(stream, *arrays))
+        with replacing(path) as stream:
+            np.savez(stream, *arrays)
 
 
 def claim(
@@ -84,14 +84,5 @@ def claim(
         raise ValueError(f"{folder} holds other files, and no run. Use a new or empty folder.")
     elif write:
         folder.mkdir(parents=True, exist_ok=True)
-        _write(folder / LABEL, lambda stream: stream.write(json.dumps(label, indent=1).encode()))
-
-
-def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
-    """All or nothing."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    with partial.open("wb") as stream:
-        fill(stream)
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(path)
+        with replacing(folder / LABEL) as stream:
+            stream.write(json.dumps(label, indent=1).encode())

@@ -2,14 +2,15 @@
 
 import collections
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from jaxsysid._tools import replace, take
-from jaxsysid.data import NAMES, Data, Experiments
+from jaxsysid._tools import take
+from jaxsysid.data import Data, Experiments
+from jaxsysid.padding import stacked
 
 Indices = Int[np.ndarray, " members"]
 
@@ -23,7 +24,7 @@ class Group(NamedTuple):
     def stacked(self, members: list[Experiments]) -> Experiments:
         """The members' experiments, each array with a new first axis."""
         pairs = zip(zip(*members, strict=True), self.lengths, strict=True)
-        return tuple(_stacked(column, *lengths) for column, lengths in pairs)
+        return tuple(stacked(column, *lengths) for column, lengths in pairs)
 
     def padded(self, member: Experiments) -> Experiments:
         return take(self.stacked([member]), 0)
@@ -62,31 +63,3 @@ def _form(e: Data) -> tuple:
 
 def _lengths(e: Data) -> tuple[int, int]:
     return len(e.y), 0 if e.past is None else len(e.past)
-
-
-def _stacked(column: tuple[Data, ...], samples: int, lags: int) -> Data:
-    """An output is continued by missing samples, and an input holds its first and last value."""
-    first = column[0]
-    return replace(
-        first,
-        u=_rows([e.u for e in column], samples),
-        y=_rows([e.y for e in column], samples, np.nan),
-        past=_rows([e.past[::-1] for e in column], lags)[:, ::-1] if lags else None,  # type: ignore[index]
-        dt=np.array([e.dt for e in column]),
-        x0=first.x0 if first.x0 is None else jax.tree.map(_listed, *(e.x0 for e in column)),
-        names=NAMES,
-    )
-
-
-def _listed(*leaves: Any) -> np.ndarray:
-    return np.array(leaves)
-
-
-def _rows(signals: list[Any], length: int, fill: float | None = None) -> np.ndarray:
-    rows = np.empty((len(signals), length, *signals[0].shape[1:]), jax.numpy.result_type(float))
-    with np.errstate(over="ignore"):  # the fit flags an infinity
-        for row, signal in zip(rows, signals, strict=True):
-            row[: len(signal)] = signal
-            if len(signal) < length:
-                row[len(signal) :] = row[len(signal) - 1] if fill is None else fill
-    return rows

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import rich.console
 import rich.progress
 from jaxtyping import PRNGKeyArray
 
-from jaxsysid._tools import is_traced, take
+from jaxsysid._tools import take, under_trace
 from jaxsysid.batch.chunk import Chunk, Settings, fit_chunk
 from jaxsysid.batch.folder import Program, Shelf, claim, digest
 from jaxsysid.batch.groups import Group, grouped
@@ -56,7 +55,7 @@ def fit_many(
     if not isinstance(datasets, Sequence):
         raise TypeError("datasets must be a list, with one Data or list of Data for each system.")
     members = [checked_data(model, data) for data in datasets]
-    if is_traced((model, method, key, members[:1], jnp.zeros(()))):
+    if under_trace():
         raise ValueError("fit_many runs on the host. Inside a trace, use jax.vmap over fit.")
     settings = jax.device_get(Settings(model, method, key))
     hardware = Hardware(devices, memory)

@@ -36,12 +36,8 @@ class Estimates(Sequence[Estimate]):
     def __getitem__(self, index: Any) -> Any:
         if (places := self._places[index]).ndim > 1:
             return Estimates(self._chunks, self._members, places)
-        estimate, data = (
-            take(self._chunks[places[1]].estimates, places[2]),
-            self._members[places[0]],
-        )
-        weights = tuple(w[: len(e.y)] for w, e in zip(estimate.weights, data, strict=True))
-        return replace(estimate, data=data, weights=weights)
+        member, chunk, row, _ = places
+        return take(self._chunks[chunk].estimates, row).with_data(self._members[member])
 
     @property
     def status(self) -> Int[np.ndarray, " members"]:

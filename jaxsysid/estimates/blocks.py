@@ -1,6 +1,5 @@
 """A fitted block model, and the bands that follow from its draws."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,15 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import Scalar, precise
+from jaxsysid import padding
+from jaxsysid._compiling import compiled
+from jaxsysid._tools import take, under_trace
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import as_floats, as_past, as_signal, require_finite, with_past
-from jaxsysid.estimates.base import Estimate, least_effective
+from jaxsysid.data import Data, as_floats, as_past, as_signal, require_finite, with_past
+from jaxsysid.estimates import extents
+from jaxsysid.estimates.base import Estimate, Run
 from jaxsysid.models import scales
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import Filter
 from jaxsysid.models.static import Static
 
+SHORTEST = 512  # samples, that an input is padded to
+SETTLED = 1e-4  # of a variance
 SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
 
 
@@ -35,6 +39,10 @@ class BlockEstimate(Estimate):
     draws: Float[Array, "chains draws size"]  # each row can replace `model.coefficients`
     cut_off: Bool[Array, ""]  # a filter called for more lags than it, the record or the ladder has
     linearised: Bool[Array, ""]  # `model` is a mode, and bands come from linearising about it
+    extents: Float[
+        Array, "blocks 2"
+    ]  # the least and the greatest input that each block was fitted on
+    widened: bool = eqx.field(static=True)  # whether its bands allow for correlated errors
     sampled: bool = eqx.field(static=True)  # whether the method ran chains
     modelled: bool = eqx.field(static=True)  # whether the method went by `model.noise`
 
@@ -43,35 +51,59 @@ class BlockEstimate(Estimate):
         return f"the response may be longer than {self.model} can hold." if self.cut_off else None
 
     @property
-    def effective_sample_size(self) -> Scalar:
-        """How many independent draws the chain is worth, for its worst coefficient."""
-        return least_effective(self.draws)
+    def walks(self) -> Float[Array, "chains draws size"]:
+        return self.draws
 
-    def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
-        """The free-run output for `u`, or with `noise`, the band for new measurements of it.
-
-        `past` is a number, an array of earlier inputs, or None: steady at `u[0]`.
-        """
-        self.raise_if_failed()
+    def run(self, u: Any, past: Any, level: float, noise: bool) -> Run:
         u, past = self.model.as_input(u), as_past(past)
         require_finite(u=u, past=past)
-        band = _simulate(self._bare, u, past, checked_level(level))
-        return self.measured(band, level) if noise else band
+        own, beyond = noise and self.modelled, []
+        if under_trace():
+            band = _simulate(self._bare, with_past(u, past, self.model.memory), level, own)[0]
+        else:
+            # Padded on the host, so that inputs of any length share a few programs.
+            whole = with_past(np.asarray(u), jax.device_get(past), self.model.memory, np)
+            whole = padding.rows([whole], self.model.memory + padding.rung(len(u), SHORTEST))[0]
+            band, reached = jax.device_get(_simulate(self._bare, whole, level, own, len(u)))
+            band = jax.device_put(take(band, slice(len(u))))
+            beyond = self._beyond_inputs(u) + self._beyond_curves(reached)
+        return Run(self.measured(band, level) if noise and not own else band, beyond)
 
-    def measured(self, band: Band, level: float = 0.95, runs: list[Band] | None = None) -> Band:
-        if self.modelled:
-            return self.model.noise.measured(band, level)
-        return super().measured(band, level, runs)
+    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+        run = self.run(data.u, data.past, level, True)
+        if data.past is not None:
+            return run, 0
+        felt = np.flatnonzero(np.asarray(_unsettled(self.model)) > SETTLED).max(initial=-1) + 1
+        return run, min(int(felt), len(data.u) // 2)
+
+    def predictions(self) -> list[Band]:
+        if not self.modelled:
+            return super().predictions()
+        return [self.run(e.u, e.past, 0.95, True).band for e in self.data]
+
+    def _beyond_curves(self, reached: Array) -> list[str]:
+        blocks = self.model.blocks
+        curves = [i for i, block in enumerate(blocks) if not block.DYNAMIC and block.size > 1]
+        names = [f"the input of {blocks[i]}" + f", block {i}," * (len(curves) > 1) for i in curves]
+        return extents.beyond(names, np.asarray(reached)[curves], np.asarray(self.extents)[curves])
 
     def impulse_response(self, block: int | None = None, level: float = 0.95) -> Band:
         """Index k is lag k. A filter beside a static block has unit norm."""
-        return _impulse_response(self._bare, self._find(Filter, block), checked_level(level))
+        return _responses(self._bare, self.find(Filter, block), checked_level(level))[0]
+
+    def step_response(self, block: int | None = None, level: float = 0.95) -> Band:
+        """The running sum of `impulse_response`. For the whole model's, simulate a step."""
+        return _responses(self._bare, self.find(Filter, block), checked_level(level))[1]
+
+    def drawn_taps(self, block: int | None = None) -> Float[Array, "chains draws lags"]:
+        """The draws behind `impulse_response`."""
+        return self._bare.taps(self.find(Filter, block))[1].reshape(*self.draws.shape[:2], -1)
 
     def frequency_response(
         self, frequency: Any = None, block: int | None = None, level: float = 0.95
     ) -> FrequencyResponse:
         """Of `impulse_response`, at frequencies in cycles per unit of time, up to `0.5 / dt`."""
-        index, dt = self._find(Filter, block), self.data[0].dt
+        index, dt = self.find(Filter, block), self.data[0].dt
         if frequency is None:
             frequency = np.geomspace(0.1 / (self.model.blocks[index].memory + 1), 0.5, 400) / dt
         frequency = as_signal(frequency, "frequency")
@@ -83,14 +115,15 @@ class BlockEstimate(Estimate):
         """The static block at `w`: `impulse_response().value` applied to the input as logged."""
         w = as_floats(w, "w")
         require_finite(w=w)
-        band = _nonlinearity(self._bare, self._find(Static, block), w.ravel(), checked_level(level))
+        band = _nonlinearity(self._bare, self.find(Static, block), w.ravel(), checked_level(level))
         return Band(*(part.reshape(w.shape) for part in band))
 
     @property
     def _bare(self) -> "_Posterior":
-        return _Posterior(self.model, self.draws.reshape(-1, self.model.size), self.linearised)
+        return _Posterior(self.model, self.draws, self.linearised)
 
-    def _find(self, kind: type, block: int | None) -> int:
+    def find(self, kind: type, block: int | None) -> int:
+        """The index of the one block of this kind, unless `block` chooses among several."""
         self.raise_if_failed()
         found = [i for i, candidate in enumerate(self.model.blocks) if isinstance(candidate, kind)]
         if block in found or (block is None and len(found) == 1):
@@ -104,8 +137,12 @@ class _Posterior(eqx.Module):
     """An estimate without its data, whose shapes would force needless compilations."""
 
     model: Cascade
-    draws: Float[Array, "draws size"]
+    chains: Float[Array, "chains draws size"]
     linearised: Bool[Array, ""]
+
+    @property
+    def draws(self) -> Float[Array, "draws size"]:
+        return self.chains.reshape(-1, self.model.size)
 
     def each(self, quantity: Callable[[Cascade], Array]) -> Float[Array, "draws *shape"]:
         return jax.vmap(lambda draw: quantity(self.model.with_coefficients(draw)))(self.draws)
@@ -136,30 +173,40 @@ class _Posterior(eqx.Module):
         return value, draws
 
 
-@jax.jit
-@precise
-def _simulate(posterior: _Posterior, u: Array, past: Array | None, level: float) -> Band:
-    memory, length = posterior.model.memory, min(len(u), SEGMENT)
-    padded = jnp.pad(
-        with_past(u, past, memory), [(0, -len(u) % length)] + [(0, 0)] * (u.ndim - 1), mode="edge"
-    )
+@compiled()
+def _simulate(
+    posterior: _Posterior, u: Array, level: float, noise: bool, known: int | None = None
+) -> tuple[Band, Float[Array, "blocks 2"]]:
+    """For an input that begins with its past: the band, and the extents of so many samples."""
+    model = posterior.model
+    samples = len(u) - model.memory
+    length = min(samples, SEGMENT)
+    padded = jnp.pad(u, [(0, -samples % length)] + [(0, 0)] * (u.ndim - 1), mode="edge")
 
     def segment(start: Array) -> Band:
-        window = jax.lax.dynamic_slice_in_dim(padded, start, memory + length)
-        lead = posterior.model.lead(window)
-        return posterior.band(lambda model: model.output(lead), level, posterior.model.noise.mean)
+        lead = model.lead(jax.lax.dynamic_slice_in_dim(padded, start, model.memory + length))
+        band = posterior.band(lambda drawn: drawn.output(lead), level, model.noise.mean)
+        return jax.lax.cond(noise, lambda: model.noise.measured(band, level), lambda: band)
 
-    band = jax.lax.map(segment, jnp.arange(0, len(u), length))
-    return Band(*(part.ravel()[: len(u)] for part in band))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _impulse_response(posterior: _Posterior, index: int, level: float) -> Band:
-    return Band.around(*posterior.taps(index), level)
+    band = jax.lax.map(segment, jnp.arange(0, samples, length))
+    reached = scales.extents(model, u, None if known is None else jnp.arange(samples) < known)
+    return Band(*(part.ravel()[:samples] for part in band)), reached
 
 
-@functools.partial(jax.jit, static_argnums=1)
-@precise
+@compiled()
+def _unsettled(model: Cascade) -> Float[Array, " memory+1"]:
+    """The share of each opening sample's variance that comes from before the record."""
+    return model.reach((jnp.arange(2 * model.memory + 1) < model.memory).astype(float))
+
+
+@compiled(static_argnums=1)
+def _responses(posterior: _Posterior, index: int, level: float) -> tuple[Band, Band]:
+    both = (jnp.stack([x, x.cumsum(axis=-1)], axis=-2) for x in posterior.taps(index))
+    band = Band.around(*both, level)  # type: ignore[call-arg, arg-type]
+    return take(band, 0), take(band, 1)
+
+
+@compiled(static_argnums=1)
 def _frequency_response(
     posterior: _Posterior, index: int, cycles: Array, level: float
 ) -> tuple[Band, Band]:
@@ -173,8 +220,7 @@ def _frequency_response(
     return Band.around(jnp.abs(value), jnp.abs(draws), level), Band.around(phase, phases, level)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-@precise
+@compiled(static_argnums=1)
 def _nonlinearity(posterior: _Posterior, index: int, w: Array, level: float) -> Band:
     link = posterior.model.noise.mean if posterior.model.tails == (index,) else lambda f: f
     return posterior.band(lambda model: model.blocks[index].apply(w), level, link)

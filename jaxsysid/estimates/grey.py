@@ -12,14 +12,23 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxsysid._tools import Scalar, is_traced, replace, take
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import Data, as_arrays, as_input, as_past, require_finite, unnamed
-from jaxsysid.estimates import spread
-from jaxsysid.estimates.base import Estimate, least_effective
+from jaxsysid.data import (
+    Data,
+    as_arrays,
+    as_input,
+    as_past,
+    as_rows,
+    require_finite,
+    unnamed,
+)
+from jaxsysid.estimates import extents, spread
+from jaxsysid.estimates.base import Estimate, Run
 from jaxsysid.estimates.spread import Fitted
 from jaxsysid.methods.learning import History
 from jaxsysid.methods.records import Unknowns
 from jaxsysid.models.grey import GreyBox, State
 
+OPENING = 15  # measurements for each state, to estimate it from
 NOTEWORTHY = 1e-3  # errors of the step, relative to the output's spread
 
 
@@ -45,16 +54,11 @@ class GreyEstimate(Estimate):
     @property
     def draws(self) -> PyTree[Float[Array, "chains draws ..."]]:
         """Of each parameter, under its name. An initial state is the first experiment's."""
-        drawn = jax.vmap(jax.vmap(self.model.moved))(self._changes * self.scales[0])
+        drawn = jax.vmap(jax.vmap(self.model.moved))(self.walks * self.scales[0])
         return jax.vmap(jax.vmap(lambda model: model.values))(drawn)
 
     @property
-    def effective_sample_size(self) -> Scalar:
-        """How many independent draws the chains are worth, for their worst unknown."""
-        return least_effective(self._changes)
-
-    @property
-    def _changes(self) -> Float[Array, "chains draws local"]:
+    def walks(self) -> Float[Array, "chains draws local"]:
         self.raise_if_failed()
         if not self.chains:
             raise ValueError(f"{self.method} makes no draws. Give priors, and fit with SAEM().")
@@ -81,14 +85,7 @@ class GreyEstimate(Estimate):
         """
         return self._parameters(level)[0]
 
-    def simulate(
-        self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False, x0: Any = None
-    ) -> Band:
-        """The free-run output for `u`, or with `noise`, the band for new measurements of it.
-
-        `x0` is the state at `u[0]`; or a `Data` of the record's first samples, to estimate it from;
-        or None for the model's own. With no input, `u` is the number of samples.
-        """
+    def run(self, u: Any, past: Any, level: float, noise: bool, x0: Any = None) -> Run:
         u, past = as_input(u), as_past(past)
         require_finite(u=u, past=past)
         self._require_inputs(u)
@@ -105,8 +102,33 @@ class GreyEstimate(Estimate):
         else:
             require_finite(x0=(x0 := as_arrays(x0, "x0")))
             fitted = self._experiment(0, x0)
-        band = self._finite(spread.simulate, fitted, u, past, checked_level(level))
-        return self.measured(band, level) if noise else band
+        return self._checked_run(
+            self._finite(spread.simulate, fitted, u, past, level), u, level, noise
+        )
+
+    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+        known = np.isfinite(as_rows(data.y))
+        for i, e in enumerate(self.data):
+            # Outputs held out of a fitted record follow from that record's own initial state.
+            if np.array_equal(e.u, data.u) and not np.any(
+                np.isfinite(as_rows(e.y)) & known & (as_rows(e.y) != as_rows(data.y))
+            ):
+                band = self._finite(spread.simulate, self._experiment(i, e.x0), e.u, e.past, level)
+                return self._checked_run(band, e.u, level, True), 0
+        if data.x0 is not None or not any(self.own):
+            return self.run(data.u, data.past, level, True, data.x0), 0
+        wanted = min(OPENING * len(ravel_pytree(self.model.initial())[0]), known.sum() // 2)
+        lead = int(np.searchsorted(np.cumsum(known.sum(axis=0)), wanted)) + 1
+        opening = replace(data, u=data.u[:lead], y=data.y[:lead])
+        return self.run(data.u, data.past, level, True, opening), lead
+
+    def _checked_run(self, band: Band, u: Array, level: float, noise: bool) -> Run:
+        beyond = []
+        if not is_traced((band, self.data)):
+            covered = extents.of(np.concatenate([e.y for e in self.trusted_data]))
+            outputs = extents.beyond(self.data[0].labels[1], extents.of(band.value), covered)
+            beyond = self._beyond_inputs(u) + outputs
+        return Run(self.measured(band, level) if noise else band, beyond)
 
     def states(self, data: Data, level: float = 0.95) -> PyTree[Band]:
         """The hidden state at each sample of `data`, as a band in place of each of its arrays.
@@ -114,7 +136,7 @@ class GreyEstimate(Estimate):
         A fit with process noise filters the record, and any other simulates it. For a record that
         was not fitted, an initial state that was estimated is estimated anew.
         """
-        self._require_channels(data)
+        self.require_alike(data)
         matches = [i for i, e in enumerate(self.data) if _same(e, data)]
         if matches or data.x0 is not None or not any(self.own):
             fitted = self._experiment(matches[0] if matches else 0, data.x0)
@@ -136,9 +158,10 @@ class GreyEstimate(Estimate):
 
     def predictions(self) -> list[Band]:
         if not self.filtered:
-            return self.free_runs()
-        runs = enumerate(unnamed(self.data))
-        return [self._finite(spread.one_step, self._experiment(i, e.x0), e) for i, e in runs]
+            return super().predictions()
+        pairs = enumerate(unnamed(self.data))
+        runs = [self._finite(spread.one_step, self._experiment(i, e.x0), e) for i, e in pairs]
+        return [self.measured(run, runs=runs) for run in runs]
 
     def _parameters(self, level: float) -> tuple[PyTree[Band], PyTree[Array]]:
         self.raise_if_failed()
@@ -153,7 +176,7 @@ class GreyEstimate(Estimate):
         return Fitted(model, unknowns, scales, axes, x0, None, self.differences, self.sampled)
 
     def _opened(self, data: Data) -> Fitted:
-        self._require_channels(data)
+        self.require_alike(data)
         fitted, states = self._experiment(0, None), len(ravel_pytree(self.model.initial())[0])
         if not is_traced(data) and (count := np.isfinite(data.y).sum()) <= states:
             raise ValueError(f"{count} measured outputs are too few to estimate {states} states.")
@@ -174,24 +197,6 @@ class GreyEstimate(Estimate):
         if u.shape[1:] != (fitted := self.data[0].u.shape)[1:]:
             hint = "" if self.data[0].u.size else " With no input, give the number of samples."
             raise ValueError(f"u has the shape {u.shape}, but the fitted one had {fitted}.{hint}")
-
-    def _require_channels(self, data: Data) -> None:
-        if not isinstance(data, Data):
-            raise TypeError(f"data must be one Data(u, y), not a {type(data).__name__}.")
-        self._require_inputs(data.u)
-        require_finite(u=data.u, past=data.past, x0=data.x0)
-        first = self.data[0]
-        # An unstated dt is 1, and is taken to be the fitted one.
-        if (
-            not is_traced((data.dt, first.dt))
-            and data.dt != 1
-            and abs(data.dt / first.dt - 1) > 1e-4
-        ):
-            raise ValueError(f"dt is {data.dt:g}, but the model was fitted with {first.dt:g}.")
-        if data.y.shape[1:] != first.y.shape[1:]:
-            raise ValueError(
-                f"y has the shape {data.y.shape}, but the fitted one had {first.y.shape}."
-            )
 
 
 def _same(a: Data, b: Data) -> bool:

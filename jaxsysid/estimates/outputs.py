@@ -1,5 +1,6 @@
 """Several outputs, each with a block model of its own."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import equinox as eqx
@@ -8,8 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsysid._tools import bound, replace
 from jaxsysid.band import Band
-from jaxsysid.data import each_output
-from jaxsysid.estimates.base import Estimate
+from jaxsysid.data import Data, each_output
+from jaxsysid.estimates.base import Estimate, Run
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.models.block import State
 from jaxsysid.models.cascade import Cascade
@@ -54,7 +55,7 @@ class OutputsEstimate(Estimate):
             iterations=jnp.stack([part.iterations for part in parts]).max(),
             data=(),
             method=parts[0].method,
-            parts=tuple(parts),
+            parts=tuple(replace(part, weights=()) for part in parts),
         )
 
     @property
@@ -76,8 +77,26 @@ class OutputsEstimate(Estimate):
     def impulse_response(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError("Each output has its own blocks: ask estimate.outputs[k].")
 
-    frequency_response = nonlinearity = impulse_response
+    step_response = frequency_response = nonlinearity = find = impulse_response
 
-    def simulate(self, u: Any, past: Any = None, level: float = 0.95, noise: bool = False) -> Band:
-        bands = [own.simulate(u, past, level, noise) for own in self.outputs]
-        return Band(*map(jnp.column_stack, zip(*bands, strict=True)))
+    def prefixed(self) -> list[tuple[str, Any]]:
+        return [(f"output{k}_", own) for k, own in enumerate(self.outputs)]
+
+    def predictions(self) -> list[Band]:
+        runs = zip(*(own.predictions() for own in self.outputs), strict=True)
+        return list(map(_columns, runs))
+
+    def run(self, u: Any, past: Any, level: float, noise: bool) -> Run:
+        return _side_by_side([own.run(u, past, level, noise) for own in self.outputs])
+
+    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+        runs, starts = zip(*(own.free_run(data, level) for own in self.outputs), strict=True)
+        return _side_by_side(runs), max(starts)
+
+
+def _side_by_side(runs: Sequence[Run]) -> Run:
+    return Run(_columns([run.band for run in runs]), [text for run in runs for text in run.beyond])
+
+
+def _columns(bands: Sequence[Band]) -> Band:
+    return Band(*map(jnp.column_stack, zip(*bands, strict=True)))

@@ -1,6 +1,5 @@
 """A grey-box estimate's uncertainty, carried to its outputs, states and parameters."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from jaxsysid._tools import precise, replace, rms, take
+from jaxsysid._compiling import compiled
+from jaxsysid._tools import replace, rms, take
 from jaxsysid.band import Band
 from jaxsysid.data import Data, as_rows
 from jaxsysid.methods import opening, robust
@@ -73,14 +73,12 @@ def _length(rows: Float[Array, "size *shape"]) -> Float[Array, "*shape"]:
     return rms(jnp.moveaxis(rows, 0, -1), jnp.ones(len(rows), bool)) * len(rows) ** 0.5
 
 
-@jax.jit
-@precise
+@compiled()
 def simulate(fitted: Fitted, u: Array, past: Array | None, level: float) -> Band:
     return fitted.band(lambda model, _, x0: model(u, x0, past), level)
 
 
-@jax.jit
-@precise
+@compiled()
 def one_step(fitted: Fitted, data: Data) -> Band:
     drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
     value, rows = fitted.deviations(
@@ -89,8 +87,7 @@ def one_step(fitted: Fitted, data: Data) -> Band:
     return Band.normal(value.reshape(data.y.shape), _length(rows).reshape(data.y.shape), 0.95)
 
 
-@jax.jit
-@precise
+@compiled()
 def states(fitted: Fitted, data: Data, level: float) -> PyTree[Band]:
     drive, y = fitted.model.drive(data.u, data.past), as_rows(data.y).T
     flatten = jax.vmap(lambda x: ravel_pytree(x)[0])
@@ -113,8 +110,7 @@ def states(fitted: Fitted, data: Data, level: float) -> PyTree[Band]:
     return jax.tree.map(Band, *map(unravel, band))
 
 
-@jax.jit
-@precise
+@compiled()
 def opened(fitted: Fitted, data: Data, training: Data) -> Fitted:
     model = fitted.model
     visited = model.run(model.drive(training.u, training.past), fitted.x0)[0]
@@ -126,8 +122,7 @@ def opened(fitted: Fitted, data: Data, training: Data) -> Fitted:
     return replace(fitted, x0=x0, start=start, axes=jnp.pad(fitted.axes, ((0, len(own)), (0, 0))))
 
 
-@functools.partial(jax.jit, static_argnames=("own", "sampled"))
-@precise
+@compiled(static_argnames=("own", "sampled"))
 def parameter_bands(
     unknowns: Unknowns,
     scales: Array,

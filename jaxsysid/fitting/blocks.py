@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record
-from jaxsysid._tools import is_traced, precise, replace
+from jaxsysid._compiling import compiled
+from jaxsysid._tools import is_traced, replace, under_trace
 from jaxsysid.data import Data, Experiments, each_output, unnamed
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.outputs import OutputsEstimate
@@ -29,6 +30,7 @@ from jaxsysid.status import FitError, Progress, Status, first_failure
 
 COPIES = 2  # of its entries that a fit holds at once
 MOST_CHANNELS = 16
+SHORTEST = 512  # samples, that a fit is padded to
 CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
 
 
@@ -55,14 +57,13 @@ def check(model: Cascade, experiments: Experiments) -> None:
 
 
 def check_form(model: Cascade, data: Data) -> None:
-    inputs = data.u.size // len(data.u)
-    if not 1 <= inputs <= MOST_CHANNELS or data.y.size > MOST_CHANNELS * len(data.y):
+    if not 1 <= data.inputs <= MOST_CHANNELS or data.outputs > MOST_CHANNELS:
         raise ValueError(
             f"A block model has 1 to {MOST_CHANNELS} inputs and outputs, but u and y have the "
             f"shapes {data.u.shape} and {data.y.shape}. Time must be the first axis."
         )
-    if model.inputs not in (1, inputs):
-        raise ValueError(f"{model} has {model.inputs} inputs, but the data have {inputs}.")
+    if model.inputs not in (1, data.inputs):
+        raise ValueError(f"{model} has {model.inputs} inputs, but the data have {data.inputs}.")
 
 
 def is_open(model: Cascade) -> bool:
@@ -71,10 +72,10 @@ def is_open(model: Cascade) -> bool:
 
 def sized(model: Cascade, experiments: Experiments) -> Cascade:
     """For the data's inputs, and with the first size to try in place of each open one."""
-    model = model.widened(experiments[0].u[0].size)
+    model = model.widened(experiments[0].inputs)
     if not model.open_blocks:
         return model
-    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments) // experiments[0].y[0].size
+    samples = sum(int(np.isfinite(e.y).sum()) for e in experiments) // experiments[0].outputs
     return model.with_blocks(
         b if b.size else b.resized(b.first_size(samples)) for b in model.blocks
     )
@@ -84,7 +85,7 @@ def entries(model: Cascade, experiments: Experiments, method: Method) -> int:
     """Roughly how many numbers a fit works on."""
     jacobian = sizes.entries(model, experiments)
     each = jacobian + 8 * model.size**2 + method.entries(model.size, jacobian // model.size)
-    return each * experiments[0].y[0].size
+    return each * experiments[0].outputs
 
 
 def ignores_padding(model: Cascade, method: Method) -> bool:
@@ -113,41 +114,48 @@ def attempt(
     )
 
 
+def best_mode(model: Cascade, experiments: Experiments, report: Progress) -> tuple[Mode, bool]:
+    """With any open size chosen. Also whether a filter that should have grown had no room to."""
+    open_blocks = model.widened(experiments[0].inputs).open_blocks
+    return sizes.grow(sized(model, experiments), open_blocks, experiments, report)
+
+
+def screened(model: Cascade, experiments: Experiments, report: Progress) -> Experiments:
+    """With any gross errors marked as missing, unless the noise model allows for them."""
+    if not isinstance(model.noise, Gaussian):
+        return experiments
+    return outliers.left_out(lambda own: best_mode(model, own, report)[0], experiments)
+
+
 def _attempt(
     model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, report: Progress
 ) -> BlockEstimate:
-    model = model.widened(experiments[0].u[0].size)
-    if open_blocks := model.open_blocks:
-        if is_traced((model, experiments, method, key, jnp.zeros(()))):
+    model, mode, cut_off = model.widened(experiments[0].inputs), None, False
+    if model.open_blocks:
+        if under_trace():
             raise ValueError(
                 f"Under jit, vmap or grad every size must be given, but {model} leaves one open. "
                 "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."
             )
-        model = sized(model, experiments)
+        experiments = screened(model, experiments, report)
+        mode, cut_off = best_mode(model, experiments, report)
+        pairs = zip(model.blocks, mode.model.blocks, strict=True)
+        model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
     record.check_size(sizes.entries(model, experiments), model)
     if reason := method.no_gradient(model):
         model, experiments, method = refused((model, experiments, method), reason)
-    mode, cut_off = None, False
-    if open_blocks:
-        if outliers.fragile(model):
-            experiments = outliers.left_out(model, open_blocks, experiments, report)
-        mode, cut_off = sizes.grow(model, open_blocks, experiments, report)
-        pairs = zip(model.blocks, mode.model.blocks, strict=True)
-        model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
-    elif method.from_mode:
-        report(f"Searching for the best {model}")
-        mode = sizes.search(model, experiments)
-    report(f"Running {method.name}")
+    report(f"Running {method.name} on {model}")
     estimate = _estimate(model, experiments, method, key, mode if method.from_mode else None)
-    return replace(estimate, cut_off=jnp.array(True)) if cut_off else estimate
+    return replace(estimate, cut_off=np.array(True)) if cut_off else estimate
 
 
-@jax.jit
-@precise
+@compiled()
 def _estimate(
     model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray, mode: Mode | None
 ) -> BlockEstimate:
     joined = record.Record(experiments, model.memory)
+    if mode is None and method.from_mode:
+        mode = sizes.search(model, experiments)
     result = method.run(key, model, joined, mode)
     fitted = scales.conventional(result.model)
     values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((fitted, result.draws))])
@@ -168,7 +176,9 @@ def _estimate(
         iterations=result.iterations,
         cut_off=jnp.any(jnp.array([block.cut_off for block in fitted.blocks])),
         linearised=result.linearised,
+        extents=scales.extents(fitted, joined.u, weights > 0.1 * weights.max()),
         data=(),
+        widened=method.tuned,
         method=method.name,
         sampled=method.SAMPLES,
         modelled=not isinstance(method, IterativeLearning),
@@ -178,7 +188,7 @@ def _estimate(
 def posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
     if not isinstance(model.noise, Gaussian) or experiments[0].y.ndim > 1:
         raise ValueError("A block model's posterior needs Gaussian noise, and one output.")
-    model = model.widened(experiments[0].u[0].size)
+    model = model.widened(experiments[0].inputs)
     with jax.ensure_compile_time_eval():
         unfitted = not is_traced(blank := model.blank) and bool(blank)
     if unfitted and not (len(model.junctions) == 1 and all(b.LINEAR for b in model.blocks)):
@@ -188,8 +198,7 @@ def posterior(model: Cascade, experiments: Experiments, noise: Column | None) ->
     return _posterior(model, experiments, noise)
 
 
-@jax.jit
-@precise
+@compiled()
 def _posterior(model: Cascade, experiments: Experiments, noise: Column | None) -> Posterior:
     record.check_size(sizes.entries(model, experiments), model)
     if noise is not None:

@@ -1,14 +1,12 @@
 """Fitting grey-box models."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid import record
-from jaxsysid._tools import Scalar, epsilon, is_traced, precise, replace, rms
+from jaxsysid._compiling import compiled
+from jaxsysid._tools import Scalar, epsilon, is_traced, replace, rms
 from jaxsysid.data import Data, Experiments, require_finite
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.methods import robust, sandwich
@@ -27,6 +25,7 @@ from jaxsysid.status import Progress, Status, first_failure
 
 COPIES = 10  # of its entries that a fit holds at once
 CPU_ENTRIES = 320_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
+SHORTEST = 128  # samples, that a fit is padded to
 NEGLIGIBLE = 1e-5  # errors of the step, relative to the output's spread
 GROSS = 0.01
 
@@ -127,7 +126,7 @@ def _remedy(
         return None
     if status == Status.DIVERGED:
         finest = model.finer(model.MOST_SUBSTEPS // model.substeps)
-        coarse = _lifetime(finest, experiments[:1]) > 2 * _lifetime(model, experiments[:1])
+        coarse = bool(_lifetime(finest, experiments[0]) > 2 * _lifetime(model, experiments[0]))  # type: ignore[arg-type]
     else:
         coarse = error > 0
     # The error falls as the fourth power of the step.
@@ -136,8 +135,7 @@ def _remedy(
     return (model.finer(factor), method) if coarse else None  # type: ignore[return-value]
 
 
-@jax.jit
-@precise
+@compiled()
 def _estimate(
     model: GreyBox, experiments: Experiments, method: IterativeLearning, key: PRNGKeyArray
 ) -> GreyEstimate:
@@ -194,8 +192,7 @@ def posterior(
     return posterior(cure[0], experiments, noise, cure[1].differences)
 
 
-@functools.partial(jax.jit, static_argnames="differences")
-@precise
+@compiled(static_argnames="differences")
 def _posterior(
     model: GreyBox, experiments: Experiments, noise: robust.Column | None, differences: bool
 ) -> tuple[Posterior, Scalar]:
@@ -230,10 +227,9 @@ def _creeps(task: Records, fit: Descent) -> Array:
     return jnp.any(slow & (fit.swing(known) > 1))
 
 
-@jax.jit
-def _lifetime(model: GreyBox, experiments: Experiments) -> Array:
+@compiled()
+def _lifetime(model: GreyBox, e: Data) -> Array:
     """For how many samples the start stays finite, or infinity if it does for long."""
-    (e,) = experiments
     outputs = model.placed(len(e.y), e.dt)(e.u[:2000], e.x0, e.past)
     finite = jnp.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
     return jnp.where(finite.all(), jnp.inf, jnp.argmin(finite))

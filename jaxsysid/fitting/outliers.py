@@ -4,28 +4,20 @@ A flexible nonlinearity would grow a spike to reach one. But a steep nonlinearit
 just as far out, so only the evidence can tell the two apart.
 """
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
-from jaxsysid._tools import replace
 from jaxsysid.data import Experiments
 from jaxsysid.fitting import sizes
+from jaxsysid.fitting.running import free_run
 from jaxsysid.methods.mode import Mode
-from jaxsysid.models.cascade import Cascade
-from jaxsysid.models.noise import Gaussian
-from jaxsysid.status import Progress
 
 FAR = 5  # standard deviations of the noise
 
 
-def fragile(model: Cascade) -> bool:
-    """Whether its noise makes no allowance for gross errors."""
-    return isinstance(model.noise, Gaussian)
-
-
-def left_out(
-    model: Cascade, open_blocks: list[int], experiments: Experiments, progress: Progress
-) -> Experiments:
+def left_out(best_mode: Callable[[Experiments], Mode], experiments: Experiments) -> Experiments:
     """The experiments, with any gross errors marked as missing."""
     y = np.concatenate([e.y for e in experiments])
     known = np.isfinite(y)
@@ -35,8 +27,8 @@ def left_out(
     suspect = known & ((y < 2 * low - high) | (y > 2 * high - low))
     if not suspect.any():
         return experiments
-    wary, _ = sizes.grow(model, open_blocks, _without(experiments, suspect), progress)
-    predicted = np.concatenate([_predict(wary.model, e.u, e.past) for e in experiments])
+    wary = jax.device_get(best_mode(_without(experiments, suspect)))
+    predicted = np.concatenate([free_run(wary.model, e) for e in experiments])
     errors = (y - predicted)[suspect] / wary.model.noise.std
     wrong = np.abs(errors) > FAR
     if not wrong.any():
@@ -44,17 +36,12 @@ def left_out(
     # A gross error is rare, and may fall anywhere in the output's range.
     gross = np.log(wrong.sum() / known.sum() / np.ptp(y[known]))
     ordinary = -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * wary.model.noise.std)
-    trusting = sizes.search(wary.model, experiments)
+    trusting = sizes.examined(wary.model, experiments)[0]
     evidence = _evidence(wary, (known & ~suspect).sum()) + np.where(wrong, gross, ordinary).sum()
     if not evidence > np.nan_to_num(_evidence(trusting, known.sum()), nan=-np.inf):
         return experiments
     suspect[suspect] = wrong
     return _without(experiments, suspect)
-
-
-@jax.jit
-def _predict(model: Cascade, u: jax.Array, past: jax.Array | None) -> jax.Array:
-    return model(u, past)
 
 
 def _evidence(mode: Mode, samples: int) -> float:
@@ -65,4 +52,4 @@ def _evidence(mode: Mode, samples: int) -> float:
 def _without(experiments: Experiments, rows: np.ndarray) -> Experiments:
     parts = np.split(rows, np.cumsum([len(e.y) for e in experiments[:-1]], dtype=int))
     pairs = zip(experiments, parts, strict=True)
-    return tuple(replace(e, y=np.where(part, np.nan, e.y)) for e, part in pairs)
+    return tuple(e.with_outputs(np.where(part, np.nan, e.y)) for e, part in pairs)

@@ -5,20 +5,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import precise, replace
-from jaxsysid.data import Experiments
-from jaxsysid.fitting import blocks, outliers, sizes
+from jaxsysid._compiling import compiled
+from jaxsysid._tools import Scalar
+from jaxsysid.data import Experiments, split
+from jaxsysid.fitting import blocks
+from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.mode import Mode
+from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
+from jaxsysid.models.noise import Gaussian
 from jaxsysid.models.structures import Wiener
 from jaxsysid.models.weighting import Weighting
+from jaxsysid.padding import padded
 from jaxsysid.record import Record
-from jaxsysid.scores import correlation_time
+from jaxsysid.residuals import correlation_time
 from jaxsysid.status import Progress
 
-HELD_OUT = 0.25
+FOLDS = 10
 PARSIMONY = 10.0  # nats for each block, so that a larger structure does not win by chance
 
 
@@ -28,67 +33,81 @@ class Entry(NamedTuple):
     error: float
 
 
+class _Judged(NamedTuple):
+    errors: Float[Array, " time"]
+    known: Bool[Array, " time"]  # the errors that count
+    likelihood: Scalar  # its logarithm, in the user's units
+    residual: Float[Array, " time"]  # as the noise model weighs the errors
+    rows: Float[Array, "size time"]  # their products are each sample's pull on another's fit
+
+
 def ranked(
     models: list[Cascade], experiments: Experiments, held_out: bool, report: Progress
 ) -> list[Entry]:
-    """All are judged on the same samples. Correlated errors count for less."""
-    if all(map(outliers.fragile, models)):
-        judge = Wiener().widened(experiments[0].u[0].size)
-        experiments = outliers.left_out(
-            blocks.sized(judge, experiments), judge.open_blocks, experiments, report
-        )
-    training, judged = _split(experiments) if held_out else (experiments, experiments)
-    modes = []
+    """All are judged on the same samples.
+
+    The evidence charges a model for its unknowns as if errors were independent. A flexible one can
+    absorb correlated errors at little such cost, so as they grow, cross-validation takes over.
+    """
+    experiments = padded(experiments, blocks.SHORTEST)
+    if all(isinstance(model.noise, Gaussian) for model in models):
+        judge = Wiener() if any(model.open_blocks for model in models) else models[0]
+        experiments = blocks.screened(judge, experiments, report)
+    training, judged = split(experiments) if held_out else (experiments, experiments)
+    spread, trials = np.nanstd(np.concatenate([e.y for e in judged])), []
     for model in models:
         blocks.check(model, training)
-        opened = model.widened(experiments[0].u[0].size).open_blocks
-        modes.append(sizes.grow(blocks.sized(model, training), opened, training, report)[0])
-    fits = [jax.device_get(_judged(mode, judged, held_out)) for mode in modes]
-    errors = [error[known] for error, known, _ in fits]
-    time = correlation_time(min(errors, key=lambda error: np.nan_to_num(error.std(), nan=np.inf)))
-    spread = np.nanstd(np.concatenate([e.y for e in judged]))
+        mode = blocks.best_mode(model, training, report)[0]
+        fit = jax.device_get(_judged(mode, judged, held_out))
+        residual = unseen = fit.residual[fit.known].astype(float)
+        if not held_out:
+            unseen = _cross_validated(residual, fit.rows[:, fit.known])
+        optimism = len(unseen) / 2 * np.log((unseen @ unseen + 1e-9) / (residual @ residual + 1e-9))
+        error = np.sqrt(np.mean(fit.errors[fit.known].astype(float) ** 2)) / spread
+        trials.append((mode, float(fit.likelihood), optimism, correlation_time(unseen), error))
+    time = max(trials, key=lambda trial: np.nan_to_num(trial[1] - trial[2], nan=-np.inf))[3]
 
-    def entry(mode: Mode, error: np.ndarray, likelihood: float) -> Entry:
-        blocks = sum(block.size > 1 for block in mode.model.blocks)
-        occam = 0.0 if held_out else float(mode.evidence - mode.likelihood)
-        score = np.nan_to_num(
-            occam - PARSIMONY * blocks + likelihood / time, nan=-np.inf, neginf=-np.inf
+    def entry(mode: Mode, likelihood: float, optimism: float, _: float, error: float) -> Entry:
+        occam = 0.0 if held_out else float(mode.evidence) - float(mode.likelihood)
+        charge = (1 - 1 / time) * optimism - occam / time
+        score = (likelihood - charge) / time - PARSIMONY * sum(
+            b.size > 1 for b in mode.model.blocks
         )
-        return Entry(str(mode.model), score, np.sqrt(np.mean(error.astype(float) ** 2)) / spread)
+        return Entry(str(mode.model), np.nan_to_num(score, nan=-np.inf, neginf=-np.inf), error)
 
-    return [entry(m, e, float(fit[2])) for m, e, fit in zip(modes, errors, fits, strict=True)]
-
-
-def _split(experiments: Experiments) -> tuple[Experiments, Experiments]:
-    """The same records, with the late outputs missing, and with the early ones."""
-    late = [np.cumsum(k := np.isfinite(e.y)) > (1 - HELD_OUT) * k.sum() for e in experiments]
-    early, later = (
-        tuple(
-            replace(e, y=np.where(part == keep, e.y, np.nan))
-            for e, part in zip(experiments, late, strict=True)
-        )
-        for keep in (False, True)
-    )
-    return early, later
+    return [entry(*trial) for trial in trials]
 
 
-@jax.jit(static_argnums=2)
-@precise
-def _judged(mode: Mode, experiments: Experiments, held_out: bool) -> tuple[Array, Array, Array]:
-    """The errors, which of them count, and the log likelihood in the user's units."""
+def _cross_validated(residual: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The residuals, had each stretch been left out of the fit, to first order."""
+    found = []
+    for stretch in np.array_split(np.arange(len(residual)), FOLDS):
+        own, part = rows[:, stretch].astype(float), residual[stretch]
+        shares, axes = np.linalg.eigh(np.nan_to_num(own @ own.T))
+        found.append(part + (own @ part @ axes / np.maximum(1 - shares, 1e-5)) @ axes.T @ own)
+    return np.concatenate(found)
+
+
+@compiled(static_argnums=2)
+def _judged(mode: Mode, experiments: Experiments, held_out: bool) -> _Judged:
     model, record = mode.model, Record(experiments, mode.model.memory)
-    signal, known = model.output(model.lead(record.u)), record.observed
+    problem, known = Problem.of(model, record, mode.weigh), record.observed
+    signal = model.output(problem.lead)
     errors, likelihood = record.y - model.noise.mean(signal), mode.likelihood
     if held_out:
         # Each model is granted the noise that suits its new errors, so only they are compared.
-        plain = Weighting(known.astype(float))
+        weigh = Weighting(known.astype(float))
         noise = model.noise.afresh(
-            jnp.sqrt(jnp.mean(model.noise.deviations(errors, plain) ** 2, where=known))
+            jnp.sqrt(jnp.mean(model.noise.deviations(errors, weigh) ** 2, where=known))
         )
         logs = noise.log_constant(record.y, model.units.spread) - noise.energy(
-            record.y, signal, plain
+            record.y, signal, weigh
         )
-        likelihood = logs.sum(where=known)
+        likelihood, rows = logs.sum(where=known), jnp.zeros((0, len(signal)))
+    else:
+        laplace, noise, weigh = Laplace.of(model, mode.line), model.noise, mode.weigh
+        origin = model.with_coefficients(mode.line.origin)
+        rows = laplace.shift(laplace.axes) @ problem.slopes(origin)[1]
     likelihood -= known.sum() * jnp.log(model.units.spread)
-    trust = model.noise.trust(errors, Weighting(known.astype(float)) if held_out else mode.weigh)
-    return errors, trust > trust.max() / 2, likelihood
+    residual, trust = noise.linearised(record.y, signal, weigh)[0], model.noise.trust(errors, weigh)
+    return _Judged(errors, trust > trust.max() / 2, likelihood, residual, rows)

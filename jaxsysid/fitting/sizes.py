@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
-from jaxsysid._tools import precise
+from jaxsysid._compiling import compiled
 from jaxsysid.data import Experiments
 from jaxsysid.methods.derivatives import solved
 from jaxsysid.methods.mode import Mode, find_mode
@@ -16,7 +15,7 @@ from jaxsysid.models.block import Misfit
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.wiring import OUTPUT
 from jaxsysid.record import MOST_ENTRIES, Record, check_size
-from jaxsysid.scores import correlation_time
+from jaxsysid.residuals import correlation_time
 from jaxsysid.status import Progress
 
 WORTHWHILE = 2.0  # nats of evidence
@@ -24,8 +23,7 @@ NOTICEABLE = 2e-3  # nats for each sample: that share of the errors' size
 NEAR_EXACT = 5e-4  # a size of errors, relative to the output's spread, that needs no larger model
 
 
-@jax.jit
-@precise
+@compiled()
 def search(model: Cascade, experiments: Experiments) -> Mode:
     return solved(find_mode, model, Record(experiments, model.memory))
 
@@ -54,11 +52,8 @@ def grow(
 
     def attempt(model: Cascade) -> _Attempt:
         progress(f"Searching for the best {model}")
-        mode = search(model, experiments)
-        misfits = [Misfit(*m) for m in jax.device_get(_misfits(mode, experiments))]
-        return _Attempt(
-            mode, [misfit.until_last(np.asarray(mode.weigh.each) > 0) for misfit in misfits]
-        )
+        mode, misfits = jax.device_get(examined(model, experiments))
+        return _Attempt(mode, [Misfit(*m).until_last(mode.weigh.each > 0) for m in misfits])
 
     def enlarged(latest: _Attempt, indices: list[int]) -> tuple[Cascade | None, bool]:
         """With the sizes that these blocks ask for, if any may grow; and whether one may not."""
@@ -115,29 +110,24 @@ def _near_exact(model: Cascade, residual: np.ndarray) -> bool:
 
 
 def _worthwhile(mode: Mode) -> float:
-    return max(WORTHWHILE, NOTICEABLE * _count(mode))
-
-
-def _count(mode: Mode) -> float:
-    return float(np.sum(np.square(mode.weigh.each)))
+    return max(WORTHWHILE, NOTICEABLE * float(mode.weigh.samples))
 
 
 def _improves(trial: _Attempt, best: _Attempt) -> bool:
     """Compare evidences. Correlated errors count for less, or long responses would fit them."""
     time, before = (correlation_time(own.misfits[0].residual) for own in (trial, best))
-    if _count(trial.mode) < 0.9 * _count(best.mode):  # it put much of the record down to the past
+    if trial.mode.weigh.samples < 0.9 * best.mode.weigh.samples:  # it put much down to the past
         time = max(time, (time * before) ** 0.5)
     overcounted = float(trial.mode.likelihood - best.mode.likelihood) * (1 - 1 / time)
     gain = float(trial.mode.evidence - best.mode.evidence) - max(overcounted, 0)
     return gain > _worthwhile(trial.mode)
 
 
-@jax.jit
-@precise
-def _misfits(mode: Mode, experiments: Experiments) -> list[tuple[Array, Array, Array, Array]]:
-    """The fields of each block's `Misfit`."""
-    model = mode.model
-    record = Record(experiments, model.memory)
+@compiled()
+def examined(model: Cascade, experiments: Experiments) -> tuple[Mode, list[tuple]]:
+    """The mode, and the fields of each block's `Misfit`."""
+    mode = search(model, experiments)
+    model, record = mode.model, Record(experiments, model.memory)
     inputs = model.block_inputs(record.u)
     residual, rescale = model.noise.linearised(
         record.y, model.output(model.lead(record.u)), mode.weigh
@@ -150,4 +140,4 @@ def _misfits(mode: Mode, experiments: Experiments) -> list[tuple[Array, Array, A
         pull = scales.extended(pulls[sink], output)
         misfits.append((standard, residual, pull, mode.line.information[at, at]))
         pulls[source] = pulls.get(source, 0) + pull_back(pull)[0]
-    return misfits[::-1]
+    return mode, misfits[::-1]

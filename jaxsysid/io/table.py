@@ -2,7 +2,6 @@
 
 import collections
 import csv
-import dataclasses
 import io
 import re
 from pathlib import Path
@@ -10,87 +9,117 @@ from pathlib import Path
 import charset_normalizer
 import numpy as np
 
-MOST_BYTES = 500_000_000
+from jaxsysid.io.columns import Columns, bare
+
 DELIMITERS = "\t;,| "  # earlier ones win ties: a comma may also be a decimal mark
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(-?([1-9]\d{0,2},\d{3}|\d{1,3}))?")
 _SAMPLE = 200  # lines looked at to find the delimiter
 
 Row = tuple[int, list[str]]  # a line number, from 1, and the line's cells
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
-    path: Path
-    headers: list[list[str]]  # the lines above the data that could name its columns
-    rows: list[Row]
-    delimiter: str
-    width: int  # of most rows
+class Table(Columns):
+    """`wanted` are names that should stand in its header, which helps to tell that from a title."""
 
-    @classmethod
-    def read(cls, path: Path) -> "Table":
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError(f"{path} is larger than the limit of {MOST_BYTES // 10**6} MB.")
+    def __init__(self, path: Path, wanted: list[str]) -> None:
         text = str(charset_normalizer.from_path(path).best() or "")
         try:
-            delimiter = max(DELIMITERS, key=lambda d: _regularity(_split(text, d, _SAMPLE)))
-            rows = _split(text, delimiter)
+            self._delimiter = max(DELIMITERS, key=lambda d: _regularity(_split(text, d, _SAMPLE)))
+            rows = _split(text, self._delimiter)
         except csv.Error as error:
             raise ValueError(f"{path} is not a text table: {error}.") from None
-        width = _usual_width(rows[:_SAMPLE])
-        if width < 2:
+        self._width = _usual_width(rows[:_SAMPLE])
+        if self._width < 2:
             raise ValueError(f"{path} holds no text table with two or more columns of numbers.")
-        body = _body(rows, width)
-        above = [cells[cells[0] in ("#", "%") :] for _, cells in rows[: body.start]]
-        headers = [cells for cells in above if len(cells) >= width - 1]
-        return cls(path, headers, rows[body], delimiter, width)
+        body = _body(rows, self._width)
+        self.origin, self._rows = str(path), rows[body]
+        above = [self._labels(cells) for _, cells in rows[: body.start]]
+        self._header, units = _header(above, self._width, wanted)
+        self._widest = max(len(cells) for _, cells in self._rows[:_SAMPLE])
+        size = max(self._widest, len(self._header))
+        self.names, self._units = ((cells + [""] * size)[:size] for cells in (self._header, units))
+        self._check_rows()
 
-    def find(self, column: str | int) -> tuple[int, str]:
-        """The position and name of a column, given its name or its position from 0."""
-        wanted, width = _key(str(column)), max(len(cells) for _, cells in self.rows[:_SAMPLE])
-        for cells in reversed(self.headers if isinstance(column, str) else []):
-            exact = [i for i, cell in enumerate(cells) if cell == column]
-            found = exact or [i for i, cell in enumerate(cells) if _key(cell) == wanted]
-            if len(found) > 1:
-                raise ValueError(f"{self.path} has {len(found)} columns named {column!r}.")
-            # Spaces cannot show an empty cell, or tell a name of two words from two names.
-            if found and (
-                len(cells) < self.width or (self.delimiter == " " and len(cells) > width)
-            ):
-                raise ValueError(
-                    f"{self.path} has {len(cells)} names over {self.width} columns, so "
-                    f"{column!r} could be the wrong one. Give the columns' positions, from 0."
-                )
-            if found:
-                return found[0], cells[found[0]]
-        names = max(self.headers, key=lambda cells: sum(map(bool, cells)), default=[])
-        if wanted.isdecimal() and (i := int(wanted)) < width:
-            return i, names[i] if i < len(names) and names[i] else f"column {i}"
-        known = f"Its columns are {', '.join(map(repr, names))}" if names else "It has no header"
-        raise ValueError(
-            f"{self.path} has no column {column!r}. {known}. Positions run from 0 to {width - 1}."
-        )
-
-    def numbers(self, position: int, name: str) -> np.ndarray:
-        """A column as floats, with NaN where a cell is empty."""
-        cells = [row[position] if position < len(row) else "" for _, row in self.rows]
-        commas = [i for i, cell in enumerate(cells) if "," in cell]
-        if commas and self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, cells)):
+    def find(self, column: str | int) -> list[int]:
+        found, count = super().find(column), len(self._header)
+        # Spaces cannot show an empty cell, or tell a name of two words from two names.
+        doubtful = count < self._width or (self._delimiter == " " and count > self._widest)
+        if doubtful and bare(str(column)) == bare(self.names[found[0]]):
             raise ValueError(
-                f"{self.path}, line {self.rows[commas[0]][0]}: the comma in {cells[commas[0]]!r} "
-                "could mark decimals or thousands. Save the file with decimal points only."
+                f"{self.origin} has {count} names over {self._width} columns, so {column!r} "
+                "could be the wrong one. Give the columns' positions, from 0."
+            )
+        return found
+
+    def unit(self, position: int) -> str:
+        return self._units[position].strip("[]()-") or super().unit(position)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, line {self._rows[row][0]}"
+
+    def numbers(self, position: int, rows: int | None = None) -> np.ndarray:
+        cells = self._cells(position, rows)
+        comma = next((i for i, cell in enumerate(cells) if "," in cell), None)
+        if comma is not None and self._delimiter != ";" and all(map(_THOUSANDS.fullmatch, cells)):
+            raise ValueError(
+                f"{self.place(comma)}: the comma in {cells[comma]!r} could mark decimals or "
+                "thousands. Save the file with decimal points only."
             )
         values = np.empty(len(cells))
         for i, cell in enumerate(cells):
+            if comma is not None and "." in cell:
+                raise ValueError(
+                    f"{self.place(i)}: {self.name(position)!r} has both points and commas, as in "
+                    f"{cell!r}. Save the file with one decimal mark, and none for thousands."
+                )
             try:
                 text = "nan" if cell.casefold() in MISSING else cell.replace("−", "-")
                 values[i] = float(text.replace(",", "."))
             except ValueError:
                 raise ValueError(
-                    f"{self.path}, line {self.rows[i][0]}: {cell!r} in {name!r} is not a number."
+                    f"{self.place(i)}: {cell!r} in {self.name(position)!r} is not a number."
                 ) from None
         return values
+
+    def stamps(self, position: int, rows: int | None = None) -> np.ndarray:
+        first = next((c for c in self._cells(position, 9) if c.casefold() not in MISSING), "")
+        if _NUMBER.fullmatch(first) and first.count(".") + first.count(",") < 2:
+            return self.numbers(position, rows) if rows != 1 else np.zeros(1)
+        return np.array(self._cells(position, rows))
+
+    def _cells(self, position: int, rows: int | None) -> list[str]:
+        return [row[position] if position < len(row) else "" for _, row in self._rows[:rows]]
+
+    def _labels(self, cells: list[str]) -> list[str]:
+        """A line above the data, less any comment sign. Spaces do not part a name and its unit."""
+        cells = [cells[0].lstrip("#% "), *cells[1:]][cells[0] in ("#", "%") :]
+        if self._delimiter != " " or all(cell[:1] in "([" for cell in cells):
+            return cells
+        return re.sub(r"\n(?=[(\[])", " ", "\n".join(cells)).split("\n")
+
+    def _check_rows(self) -> None:
+        """A number past the last name shows that a row's values have shifted to other columns."""
+        if (count := len(self._header)) >= self._width:
+            for i, (_, cells) in enumerate(self._rows):
+                if len(cells) > count and _count_numbers(cells[count:]):
+                    raise ValueError(f"{self.place(i)} has {len(cells)} cells under {count} names.")
+
+
+def _header(above: list[list[str]], width: int, wanted: list[str]) -> tuple[list[str], list[str]]:
+    """The line that names the columns, and any line of units under it."""
+    lines = [i for i, cells in enumerate(above) if len(cells) >= width - 1]
+    if not lines:
+        return [], []
+
+    def merit(i: int) -> tuple[int, int, bool]:
+        names = set(map(bare, above[i]))
+        named = sum(bare(name) in names for name in wanted)
+        return named, min(sum(map(bool, above[i])), width), i >= len(above) - 2
+
+    best = max(lines, key=merit)
+    return above[best], above[best + 1] if best + 1 in lines else []
 
 
 def _split(text: str, delimiter: str, most: int | None = None) -> list[Row]:
@@ -112,9 +141,10 @@ def _count_numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _regularity(rows: list[Row]) -> int:
-    """How many rows look like data when split this way."""
-    return sum(_count_numbers(cells) >= 2 for _, cells in rows)
+def _regularity(rows: list[Row]) -> float:
+    """How many rows look like data when split this way. A torn number counts against a row."""
+    torn = re.compile(r"\d[\d.,]*[;|\t ]+[-+\d][-+\d.,;|\t eE]*").fullmatch
+    return sum(1 - any(map(torn, cells)) / 2 for _, cells in rows if _count_numbers(cells) >= 2)
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -143,7 +173,3 @@ def _body(rows: list[Row], width: int) -> slice:
     while end > start + 1 and is_footer(rows[end - 1][1]):
         end -= 1
     return slice(start, end)
-
-
-def _key(name: str) -> str:
-    return " ".join(name.lstrip("#").split()).casefold()

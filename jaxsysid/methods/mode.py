@@ -16,7 +16,7 @@ from jaxsysid.methods.hyper import Hyper, curvature, newton_step, prior_q
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.models import scales
-from jaxsysid.models.cascade import Cascade, Vector
+from jaxsysid.models.cascade import SEGMENT, Cascade, Vector
 from jaxsysid.models.starts import handed_on, sharing_a_delay, split, starts
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.record import Record
@@ -28,7 +28,6 @@ WORTH_A_SHIFT = 2.0  # nats
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
 LAST_STEPS = 24  # at most, on the whole of a long record
-EXCERPT = 16_384  # samples of a longer record, on which most of the search runs
 
 
 class Mode(NamedTuple):
@@ -64,9 +63,9 @@ def _search(model: Cascade, record: Record, learn: bool, steps: int) -> Mode:
     """A long record is first searched in part, and awkward blocks through their stand-ins."""
     rough = model.with_blocks(block.stand_in() for block in model.blocks)
     stands_in = any(a is not b for a, b in zip(rough.blocks, model.blocks, strict=True))
-    if not (stands_in or len(record.y) > EXCERPT):
+    if not (stands_in or len(record.y) > SEGMENT):
         return _from_starts(model, record, learn, steps)
-    part = record.excerpt(EXCERPT, rough.memory)
+    part = record.excerpt(SEGMENT, rough.memory)
     found = _from_starts(rough, part, learn, steps)
     pairs = zip(model.blocks, found.model.blocks, strict=True)
     model = found.model.with_blocks(block.imitating(fitted) for block, fitted in pairs)
@@ -127,7 +126,7 @@ def is_deep(model: Cascade) -> bool:
 
 
 def _climb(problem: Problem, start: Mode, steps: ArrayLike, learn: bool) -> Mode:
-    tolerance = jnp.maximum(TOLERANCE, SLIGHT * problem.count)
+    tolerance = jnp.maximum(TOLERANCE, SLIGHT * problem.weigh.samples)
     return queued_loop(
         lambda state: (state.steps < start.steps + steps) & (state.gain > tolerance),
         lambda state: gauss_newton_step(problem, state, learn),
@@ -137,7 +136,7 @@ def _climb(problem: Problem, start: Mode, steps: ArrayLike, learn: bool) -> Mode
 
 def silenced(problem: Problem, mode: Mode) -> Mode:
     """The rival with no response to its input. Without it, the search finds shapes in noise."""
-    scale = 0.5 / jnp.sqrt(problem.count)
+    scale = 0.5 / jnp.sqrt(problem.weigh.samples)
     model = mode.model.changed(
         mode.model.tails,
         lambda b: replace(b.scaled(jnp.zeros(())), prior=b.prior.with_scale(scale)),

@@ -32,18 +32,21 @@ class Statistics(NamedTuple):
     ) -> "Statistics":
         """The averages over some draws, with S expressed through `colourer`."""
 
-        def regression(coefficients: Array) -> Array:
+        def regression(part: Problem, coefficients: Array) -> Array:
             drawn = model.with_coefficients(coefficients)
             if not theta:
-                return problem.deviations(drawn)[None]
-            rows = drawn.rows(model.tails, problem.lead, drawn.signals(problem.lead))
-            rows = jnp.vstack([rows, problem.record.y - model.units.level])
-            return problem.weigh(rows) / model.units.spread
+                return part.deviations(drawn)[None]
+            rows = drawn.rows(model.tails, part.lead, drawn.signals(part.lead))
+            rows = jnp.vstack([rows, part.record.y - model.units.level])
+            return part.weigh(rows) / model.units.spread
+
+        def products(part: Problem) -> Array:
+            rows = jax.vmap(regression, (None, 0), 1)(part, draws)
+            rows = rows.reshape(len(rows), -1)
+            return rows @ rows.T / len(draws)
 
         white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
-        rows = jax.vmap(regression, out_axes=1)(draws)
-        rows = rows.reshape(len(rows), -1)
-        return cls(Moment(colourer, white @ white.T / len(draws)), rows @ rows.T / len(draws))
+        return cls(Moment(colourer, white @ white.T / len(draws)), problem.summed(model, products))
 
     def blend(self, new: "Statistics", rate: Scalar) -> "Statistics":
         return jax.tree.map(lambda old, new: old + rate * (new - old), self, new)

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jaxsysid._compiling import compiled
 from jaxsysid._tools import Scalar, bound, by_precision, is_traced, precise, replace
 from jaxsysid.methods import slice
 from jaxsysid.methods.criterion import Context, Squared
@@ -233,8 +234,7 @@ def draw(
     return kept[burn_in::MOST_THINNING].swapaxes(0, 1), moves.stuck.mean() > 0.5
 
 
-@jax.jit
-@precise
+@compiled()
 def _remainders(posterior: Posterior, positions: Array) -> Float[Array, " draws"]:
     return jax.lax.map(jax.checkpoint(posterior.remainder), positions, batch_size=64)
 

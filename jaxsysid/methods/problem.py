@@ -1,20 +1,23 @@
 """The likelihood of one record, and its linearisation."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, epsilon, replace, solve_positive
+from jaxsysid._tools import Scalar, blank, epsilon, replace, solve_positive
 from jaxsysid.methods.search import backtrack
 from jaxsysid.models import scales
 from jaxsysid.models.block import Mask, Signal
-from jaxsysid.models.cascade import Cascade, Lead, Vector
+from jaxsysid.models.cascade import SEGMENT, Cascade, Lead, Vector
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.models.wiring import OUTPUT
 from jaxsysid.record import Record
+
+T = TypeVar("T")
 
 PROBE = 0.3  # of a step, at which its curvature is measured
 
@@ -48,11 +51,6 @@ class Problem(eqx.Module):
         return cls(record, model.lead(record.u), weigh)
 
     @property
-    def count(self) -> Scalar:
-        """How many whole samples the weighted ones amount to."""
-        return self.weigh.each @ self.weigh.each
-
-    @property
     def trusted(self) -> Mask:
         """The samples whose inner signals are not thrown far out by an unknown past."""
         return self.weigh.each > 0.1 * self.weigh.each.max()
@@ -72,27 +70,59 @@ class Problem(eqx.Module):
         white = model.whiten(model.coefficients)
         return self.energy(model) + white @ white / 2
 
+    def summed(self, model: Cascade, function: Callable[["Problem"], T]) -> T:
+        """A sum over samples. A long record is taken in segments, so no Jacobian is held whole."""
+        samples, order = len(self.record.y), self.weigh.order
+        if samples <= SEGMENT:
+            return function(self)
+        count = -(-samples // (SEGMENT - order))
+        step = -(-samples // count)
+
+        def add(k: Array, total: T) -> T:
+            start = jnp.clip(k * step - order, 0, samples - step - order)
+            weigh = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, start, step + order, -1), self.weigh
+            )
+            weigh = weigh.only((start + jnp.arange(step + order)) // step == k)
+            part = Problem.of(model, self.record.window(start, step + order, model.memory), weigh)
+            return jax.tree.map(jnp.add, total, function(part))
+
+        return jax.lax.fori_loop(0, count, add, blank(function, self))
+
+    def slopes(
+        self, model: Cascade, tails: bool = False
+    ) -> tuple[Signal, Float[Array, "size time"]]:
+        """The residuals, and the fit's derivatives on their scale: all, or the last blocks'."""
+        signals = model.signals(self.lead)
+        residual, rescale = model.noise.linearised(self.record.y, signals[OUTPUT], self.weigh)
+        rows = model.rows(model.tails, self.lead, signals) if tails else model.jacobian(self.lead)
+        return residual, rescale(rows)
+
     def linearise(self, model: Cascade) -> Linearisation:
-        residual, rescale = model.noise.linearised(
-            self.record.y, model.output(self.lead), self.weigh
-        )
-        rows, pins = rescale(model.jacobian(self.lead)), scales.pins(model, self.lead, self.trusted)
-        return Linearisation(
-            model.coefficients, rows @ residual, rows @ rows.T, pins, model.noise.std
-        )
+        def products(part: Problem) -> tuple[Array, Array]:
+            residual, rows = part.slopes(model)
+            return rows @ residual, rows @ rows.T
+
+        gradient, information = self.summed(model, products)
+        pins = scales.pins(model, self.lead, self.trusted)
+        return Linearisation(model.coefficients, gradient, information, pins, model.noise.std)
 
     def solve_tails(self, model: Cascade) -> Cascade:
         """The model with its most probable last blocks, given the others.
 
         That is mostly a linear problem. Otherwise it takes one step towards them.
         """
-        signals, at = model.signals(self.lead), model.places(model.tails)
-        residual, rescale = model.noise.linearised(self.record.y, signals[OUTPUT], self.weigh)
-        colourer = model.colourer(model.tails)
-        rows = colourer.T @ rescale(model.rows(model.tails, self.lead, signals))
+        at, colourer = model.places(model.tails), model.colourer(model.tails)
+
+        def products(part: Problem) -> tuple[Array, Array]:
+            residual, rows = part.slopes(model, tails=True)
+            rows = colourer.T @ rows
+            return rows @ residual, rows @ rows.T
+
+        gradient, information = self.summed(model, products)
         # Solving for the change lets repeated calls refine the solution in float32.
-        gradient = rows @ residual - model.whiten(model.coefficients)[at]
-        change = colourer @ solve_positive(rows @ rows.T + jnp.eye(len(at)), gradient)
+        gradient -= model.whiten(model.coefficients)[at]
+        change = colourer @ solve_positive(information + jnp.eye(len(at)), gradient)
         step = jnp.zeros(model.size).at[at].set(change)
         if model.noise.QUADRATIC and all(model.blocks[i].LINEAR for i in model.tails):
             return model.with_coefficients(model.coefficients + step)
@@ -122,7 +152,9 @@ class Problem(eqx.Module):
     def renoised(self, model: Cascade, freedom: ArrayLike) -> Cascade:
         """The model with the noise that its errors show, when so many unknowns were fitted."""
         deviations = self.deviations(model)
-        return with_noise(model, deviations @ deviations / jnp.maximum(self.count - freedom, 1))
+        return with_noise(
+            model, deviations @ deviations / jnp.maximum(self.weigh.samples - freedom, 1)
+        )
 
     def reweighted(self, model: Cascade, shape: bool = True) -> tuple[Self, Cascade, Scalar]:
         """New weights, the noise's new `shape`, and the log likelihood in standard units."""

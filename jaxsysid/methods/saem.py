@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxsysid._control import queued_loop
+from jaxsysid._control import queued_loop, when
 from jaxsysid._tools import Scalar, choose, precise, replace
 from jaxsysid.data import Data, as_experiments, as_floats
 from jaxsysid.methods import mstep, published
@@ -24,6 +24,7 @@ from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.record import Record
 
+USUAL_DRAWS = 64  # from each chain
 MOST_THINNING = 3
 FEWEST_TURNS = 16  # twice the independent draws that each chain must be able to make
 THINNED_TIME = 3  # thin until about this many kept draws make one independent draw
@@ -72,7 +73,7 @@ class SAEM(Method):
         iterations: int = 2,
         samples: int = 8,
         chains: int = 4,
-        draws: int = 64,
+        draws: int = USUAL_DRAWS,
         burn_in: tuple[int, int] = (8, 0),
         exponent: ArrayLike = 0.6,
         tolerance: ArrayLike = 0.0,
@@ -141,21 +142,18 @@ class SAEM(Method):
         state, _ = jax.lax.scan(phase, start, jnp.array([True, False]))
         model = state.model.with_coefficients(state.draws.mean(axis=(0, 1)))
         draws, stuck = state.draws.swapaxes(0, 1), state.stuck > state.steps / 2
-        crawls, ellipse = self._crawls(state), state.ellipse
+        crawls, ellipse, shape = self._crawls(state), state.ellipse, draws.shape[:2]
         if self.tuned:
-            instead = (
-                start.model,
-                start.ellipse,
-                start.ellipse.draws(key, start.model.coefficients, draws.shape[:2]),
-            )
-            model, ellipse, draws = choose(crawls, instead, (model, ellipse, draws))
+            model, ellipse = choose(crawls, (start.model, start.ellipse), (model, ellipse))
+            draws = when(crawls, lambda: ellipse.draws(key, model.coefficients, shape), draws)
             draws = widened(state.problem, model, ellipse, draws)
         weight, freedom = state.problem.weigh.each, ellipse.freedom.sum()
         return Result(model, draws, weight, freedom, state.iteration, stuck, crawls)
 
     def _crawls(self, state: State) -> Bool[Array, ""]:
         """Whether the chains turn so little that their draws would understate the spread."""
-        return self.tuned & (self.draws * MOST_THINNING * (1 - state.cosine) < FEWEST_TURNS)
+        steps = max(self.draws, USUAL_DRAWS) * MOST_THINNING
+        return self.tuned & (steps * (1 - state.cosine) < FEWEST_TURNS)
 
     def _start(self, model: Cascade, record: Record, mode: Mode | None) -> State:
         if mode is None:
@@ -197,10 +195,10 @@ class SAEM(Method):
         fresh = mstep.Statistics.of(problem, model, draws, colourer, theta=not self.tuned)
         rate = k.astype(float) ** -self.exponent
         statistics = state.statistics.blend(fresh, rate)
-        new, line = mstep.maximise_likelihood(model, statistics, problem.count), state.line
+        new, line = mstep.maximise_likelihood(model, statistics, problem.weigh.samples), state.line
         if self.tuned:
             new = mstep.raise_priors(
-                new, statistics, problem.count, state.ellipse.colourer, run.draws[-1]
+                new, statistics, problem.weigh.samples, state.ellipse.colourer, run.draws[-1]
             )
         else:
             new = published.best_decay(new, statistics.moment)

@@ -1,12 +1,12 @@
 """Parameters that drift, followed sample by sample: the inner loop of the paper's eq. 37."""
 
-import functools
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from jaxsysid._compiling import compiled
 from jaxsysid._tools import choose, is_traced, take
 from jaxsysid.data import Data, as_rows, require_finite, unnamed
 from jaxsysid.methods import law
@@ -35,13 +35,13 @@ def track(
         raise ValueError(f"forgetting must lie in (0, 1], not {forgetting}.")
     require_finite(u=data.u, past=data.past, x0=data.x0)
     window = checked_size(window, "window", 2, 10_000)
-    courses, sound = _track(criterion, rule, model, *unnamed((data,)), forgetting, window, test)
+    courses, sound = _track(criterion, rule, model, unnamed((data,))[0], forgetting, window, test)
     if not is_traced(sound) and not sound:
         raise FitError(Status.DIVERGED)
     return courses
 
 
-@functools.partial(jax.jit, static_argnames=("window", "test"))
+@compiled(static_argnames=("window", "test"))
 def _track(
     criterion: Criterion,
     rule: law.Law,

@@ -24,17 +24,20 @@ LASTING = 512  # samples, at most, for which they stay correlated across the FFT
 def widened(problem: Problem, model: Cascade, laplace: Laplace, draws: Draws) -> Draws:
     """`model` is at the centre of the draws, and `laplace` has about their spread."""
     y, signal = problem.record.y, model.output(problem.lead)
-    residual, rescale = model.noise.linearised(y, signal, problem.weigh)
+    residual = model.noise.linearised(y, signal, problem.weigh)[0]
     predictor = weighting.predictors(residual, problem.trusted, ORDER)[-1]
 
-    def stretched() -> Draws:
-        jacobian = model.with_coefficients(laplace.origin).jacobian(problem.lead)
-        rows = laplace.shift(laplace.axes) @ rescale(jacobian)
-        points = scipy.fft.next_fast_len(len(y) + LASTING, real=True)
+    def extra(part: Problem) -> Float[Array, "size size"]:
+        rows = laplace.shift(laplace.axes) @ part.slopes(model.with_coefficients(laplace.origin))[1]
+        points = scipy.fft.next_fast_len(rows.shape[1] + LASTING, real=True)
         # Frequencies with less than their share of the errors are given no credit for it.
         excess = jnp.maximum(1 / jnp.abs(jnp.fft.rfft(predictor, points)) ** 2 - 1, 0)
         rows = jnp.fft.irfft(jnp.fft.rfft(rows, points) * safe_sqrt(excess), points)
-        stretch = cholesky(jnp.eye(model.size) + rows @ rows.T) - jnp.eye(model.size)
+        return rows @ rows.T
+
+    def stretched() -> Draws:
+        identity = jnp.eye(model.size)
+        stretch = cholesky(identity + problem.summed(model, extra)) - identity
         normals = model.whiten(draws - model.coefficients) @ laplace.root
         return draws + laplace.shift(normals @ stretch.T @ laplace.axes)
 

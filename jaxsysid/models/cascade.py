@@ -25,6 +25,8 @@ Input = Float[Array, "memory+time *inputs"]
 Lead = dict[int, Array]
 Signals = dict[int, Array]  # at each junction. They end together, and may begin earlier
 
+SEGMENT = 16_384  # samples: the most for which a fit holds a row for each coefficient
+
 
 def _added(a: Array, b: Array) -> Array:
     length = min(a.shape[-1], b.shape[-1])
@@ -81,7 +83,7 @@ class Cascade(System):
 
     @property
     def memory(self) -> int:
-        return self._flow(lambda i, x: self.blocks[i].memory + (x or 0), max)[OUTPUT]
+        return self.flow(lambda i, x: self.blocks[i].memory + (x or 0), max)[OUTPUT]
 
     @property
     def branches(self) -> list[Self]:
@@ -100,7 +102,7 @@ class Cascade(System):
         tree, copied = wiring.widened(self.tree, inputs, lambda i: self.blocks[i].DYNAMIC)
         return replace(self, tree=tree, blocks=tuple(self.blocks[i] for i in copied))
 
-    def _flow(self, through: Callable[[int, Any], T], add: Any = _added) -> dict[int, T]:
+    def flow(self, through: Callable[[int, Any], T], add: Any = _added) -> dict[int, T]:
         """What reaches each junction. `through` has None for a block that reads an input."""
         found: dict[int, T] = {}
         for i, (source, sink) in enumerate(wiring.edges(self.tree)):
@@ -121,7 +123,7 @@ class Cascade(System):
         return self.noise.mean(self._simulated(x)[OUTPUT])
 
     def _simulated(self, u: Input) -> Signals:
-        return self._flow(lambda i, x: self.blocks[i].apply(self.read(u, i) if x is None else x))
+        return self.flow(lambda i, x: self.blocks[i].apply(self.read(u, i) if x is None else x))
 
     def state_after(self, x: Input) -> State:
         return tuple(map(Block.state_after, self.blocks, self.block_inputs(x)))
@@ -134,20 +136,22 @@ class Cascade(System):
             states[i], y = self.blocks[i].advance(state[i], x)
             return y
 
-        output = self._flow(through, jnp.add)[OUTPUT]
+        output = self.flow(through, jnp.add)[OUTPUT]
         return tuple(states), self.noise.mean(output)
 
     # Evaluation on one fixed input, before the noise's link.
 
     def lead(self, u: Input) -> Lead:
         heads = {i: self.read(u, i) for i, source in enumerate(self.sources) if source < 0}
+        if len(u) - self.memory > SEGMENT:
+            return heads
         return {
             i: self.blocks[i].design(x) if self.blocks[i].LINEAR else x for i, x in heads.items()
         }
 
     def firsts(self, lead: Lead, coefficients: Rows) -> dict[int, Array]:
         """The standardised outputs that are linear in the coefficients."""
-        linear = (i for i in lead if self.blocks[i].LINEAR)
+        linear = (i for i in lead if lead[i].ndim == 2)
         return {i: coefficients[..., self.parts[i]] @ lead[i] for i in linear}
 
     def signals(self, lead: Lead, firsts: dict[int, Array] | None = None) -> Signals:
@@ -158,13 +162,13 @@ class Cascade(System):
                 return self.blocks[i].output_units.restore(known[i])
             return self.blocks[i].apply(lead.get(i, x))
 
-        return self._flow(through)
+        return self.flow(through)
 
     def output(self, lead: Lead, firsts: dict[int, Array] | None = None) -> Signal:
         return self.signals(lead, firsts)[OUTPUT]
 
     def design(self, block: int, lead: Lead, signals: Signals) -> Float[Array, "own _"]:
-        if block in lead and self.blocks[block].LINEAR:
+        if block in lead and lead[block].ndim == 2:
             return lead[block]
         return self.blocks[block].design(lead.get(block, signals.get(self.sources[block])))  # type: ignore[arg-type]
 
@@ -186,12 +190,12 @@ class Cascade(System):
         def add(a: dict[int, Array], b: dict[int, Array]) -> dict[int, Array]:
             return a | b | {k: _added(a[k], b[k]) for k in a.keys() & b.keys()}
 
-        rows = self._flow(through, add)[OUTPUT]
+        rows = self.flow(through, add)[OUTPUT]
         return _stacked([rows[i] for i in range(len(self.blocks))])
 
     def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
         """About the share of each output sample's variance that comes from marked inputs."""
-        shares = self._flow(lambda i, x: self.blocks[i].reach(marked if x is None else x))
+        shares = self.flow(lambda i, x: self.blocks[i].reach(marked if x is None else x))
         return jnp.minimum(jnp.abs(shares[OUTPUT]), 1)
 
     # The unknowns, as flat vectors.

@@ -37,6 +37,10 @@ class Filter(Block):
         gain = self.output_units.spread / self.input_units.spread
         return jnp.pad(gain * self.response(self.coefficients), (self.delay, 0))
 
+    def polynomials(self) -> tuple[Float[Array, " _"], Float[Array, " _"]]:
+        """`b` and `a` in the user's units, as `scipy.signal.lfilter` takes them."""
+        return self.taps, jnp.ones(1)
+
     def evaluate(
         self, coefficients: Float[Array, " size"], x: Float[Array, " memory+time"]
     ) -> Signal:

@@ -3,12 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.signal
 from jaxtyping import Array, Float
 
 from jaxsysid._tools import cholesky, invert_lower
 from jaxsysid.models.block import Mask, Misfit, Signal, Units
-from jaxsysid.scores import correlate
+from jaxsysid.residuals import correlation_scores, inflation
 
 
 def first_responses(
@@ -55,28 +54,14 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
     x = misfit.input - misfit.input.mean()
     pairs = [(x, misfit.pull[-samples:]), (x, misfit.residual), (x**2, misfit.residual)]
     beyond = slice(delay + n, samples // 2)
-    scores = np.max([_correlation_scores(*pair)[beyond] for pair in pairs], axis=0)
+    scores = np.abs([correlation_scores(*pair)[beyond] for pair in pairs]).max(axis=0)
     if len(scores) and scores.max() > 5:
         # The first of the strong lags, because a periodic input repeats them.
         lag = n + np.argmax(scores > 0.8 * scores.max())
         return n * 2 ** int(np.log2(lag / n) + 1)
     tail = np.where(np.arange(n) >= n - max(n // 8, 1), taps, 0)
-    inflation = _inflation(scipy.signal.fftconvolve(x, tail, "valid"), misfit.residual)
+    doubt = inflation(np.convolve(x, tail, "valid"), misfit.residual)
     significance = tail @ misfit.information @ tail
     if significance > 1 and tail @ tail > 0.03 * taps @ taps:  # it has hardly begun to decay
         return 4 * n
-    return 2 * n if significance > 25 * inflation else n
-
-
-def _correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
-    """Each lag's cross-correlation, in standard errors."""
-    cause = cause[-len(effect) :]
-    error = np.sqrt(len(effect) * _inflation(cause, effect)) * cause.std() * effect.std()
-    return np.abs(correlate(effect, cause)) / error if error > 0 else 0 * effect
-
-
-def _inflation(a: np.ndarray, b: np.ndarray) -> float:
-    """How far two signals' own correlations raise their product's variance, after Bartlett."""
-    near = min(len(a), len(b)) // 20 + 1
-    products = correlate(a, a)[:near] * correlate(b, b)[:near]
-    return max(2 * products.sum() / products[0] - 1, 1.0) if products[0] > 0 else 1.0
+    return 2 * n if significance > 25 * doubt else n

@@ -72,7 +72,6 @@ class Rational(Filter):
         return jnp.fft.irfft(numerator / denominator)[: self.lags]
 
     def polynomials(self) -> tuple[Float[Array, " delay+order+1"], Float[Array, " order+1"]]:
-        """`b` and `a` in the user's units, as `scipy.signal.lfilter` takes them."""
         b, a = jnp.fft.irfft(jnp.stack(self._on_circle(self.coefficients, 2 * self.size)))
         gain = self.output_units.spread / self.input_units.spread / a[0]
         return jnp.pad(gain * b[: self.order + 1], (self.delay, 0)), a[: self.order + 1] / a[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -94,14 +95,23 @@ def pins(model: Cascade, lead: Lead, mask: Mask) -> Float[Array, "pins size"]:
     A rigid block fixes the norm of the coefficients before it. Otherwise the signal's own size
     is held, which the data determine even where they say little of the coefficients.
     """
-    signals, found = model.signals(lead), [jnp.zeros((0, model.size))]
+    found = [jnp.zeros((0, model.size))]
     for junction in model.junctions[:-1]:
-        rows, gains = model.rows(junction.before, lead, signals), _gains(model, junction.before)
-        x = jnp.where(on := extended(mask, rows[0]), gains @ rows, 0)
-        row = gains if rigid(model) else rows @ x
+
+        def signal(parts: list[Array], junction: Junction = junction) -> Signal:
+            moved = model
+            for i, part in zip(junction.before, parts, strict=True):
+                moved = moved.with_block(i, model.blocks[i].with_coefficients(part))
+            return moved.signals(lead)[junction.name]
+
+        before = [model.blocks[i] for i in junction.before]
+        x, pull_back = jax.vjp(signal, [jnp.asarray(block.coefficients) for block in before])
+        on, gains = extended(mask, x), _gains(model, junction.before)
+        x = jnp.where(on, x - sum(block.output_units.level for block in before), 0)
+        row = gains if rigid(model) else jnp.concatenate(*pull_back(x))
         own = [row / (row @ gains)]
         if floats(model, junction):
-            own.append(jnp.mean(rows, axis=1, where=on) / rms(x, on))
+            own.append(jnp.concatenate(*pull_back(on / (on.sum() * rms(x, on)))))
         empty = jnp.zeros((len(own), model.size))
         found.append(empty.at[:, model.places(junction.before)].set(jnp.stack(own)))
     return jnp.concatenate(found)
@@ -117,19 +127,27 @@ def conventional(model: Cascade) -> Cascade:
         after = [model.blocks[i] for i in junction.after]
         if filtered(model, junction):
             before = [model.blocks[i] for i in junction.before]
-            units = Units(sum(map(_rest, before)), _signed_norm(model, junction.before))  # type: ignore[arg-type]
+            units = Units(sum(map(at_rest, before)), _signed_norm(model, junction.before))  # type: ignore[arg-type]
         elif all(block.DYNAMIC for block in after):
             units = Units(jnp.zeros(()), 1 / _signed_norm(model, junction.after))
             if junction.after == model.tails[-1:]:  # the static block takes over the output's level
                 gain = after[0].taps.sum()  # type: ignore[attr-defined]
                 passes = jnp.abs(gain * units.spread) > LEAST_GAIN
                 units = units._replace(
-                    level=-passes.astype(float) * _rest(after[0]) / jnp.where(passes, gain, 1)
+                    level=-passes.astype(float) * at_rest(after[0]) / jnp.where(passes, gain, 1)
                 )
         else:
             continue
         model = _in_units(model, junction, units)
     return model
+
+
+def extents(model: Cascade, u: Input, mask: Mask | None = None) -> Float[Array, "blocks 2"]:
+    """The least and the greatest input of each block, where `mask` holds."""
+    samples = len(u) - model.memory
+    x = jnp.stack([own[-samples:] for own in model.block_inputs(u)])
+    low, high = x.min(1, initial=jnp.inf, where=mask), x.max(1, initial=-jnp.inf, where=mask)
+    return jnp.column_stack([low, high])
 
 
 def extended(mask: Mask, x: Array) -> Mask:
@@ -176,6 +194,6 @@ def _taps(model: Cascade, filters: Sequence[int]) -> Array:
     return jnp.concatenate([model.blocks[i].taps for i in filters])  # type: ignore[attr-defined]
 
 
-def _rest(block: Block) -> Scalar:
+def at_rest(block: Block) -> Scalar:
     """A filter's output for no input."""
     return block.output_units.level - block.taps.sum() * block.input_units.level  # type: ignore[attr-defined]

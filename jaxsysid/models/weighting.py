@@ -39,6 +39,21 @@ class Weighting(NamedTuple):
         return sum(row * x[..., end - k - length : end - k] for k, row in enumerate(self.lags))  # type: ignore[return-value]
 
     @property
+    def order(self) -> int:
+        return 0 if self.lags is None else len(self.lags) - 1
+
+    @property
+    def samples(self) -> Scalar:
+        """How many whole samples the weighted ones amount to."""
+        return self.each @ self.each
+
+    def only(self, kept: Bool[Array, " time"]) -> "Weighting":
+        """With the other errors left out, though these may still be predicted from them."""
+        if self.lags is None:
+            return Weighting(self.each * kept)
+        return Weighting(self.each, self.lags * kept)
+
+    @property
     def log_gain(self) -> Scalar:
         """The log determinant of the map, over the samples that count."""
         gain = self.each if self.lags is None else self.each * self.lags[0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.models.fir import Filter
-from jaxsysid.summary.comparison import Rows
+from jaxsysid.summary.layout import Rows
 
 COLLINEAR = 0.01  # of an input's variance, that the others leave
 CORRELATED = 3  # errors worth one independent error
@@ -15,7 +15,7 @@ def rows(estimate: BlockEstimate) -> Rows:
     several = sum(block.DYNAMIC for block in estimate.model.blocks) > 1
     for i, block in enumerate(estimate.model.blocks):
         if isinstance(block, Filter):
-            taps = np.abs(np.asarray(block.taps, float))
+            taps = np.abs(np.asarray(estimate.impulse_response(i).value, float))
             start, end = np.searchsorted(np.cumsum(taps**2), [0.005, 0.995] * np.array(taps @ taps))
             text = f"99% of its energy in lags {start} to {end}, largest at lag {taps.argmax()}"
             found.append(("response" + (f" {i}" if several else ""), text))
@@ -30,7 +30,7 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         narrow = "assume independent errors, so they are too narrow"
         found.append(
             f"the errors are correlated over about {time:.0f} samples. "
-            f"The bands {narrow if 'published' in estimate.method else 'allow for it'}."
+            f"The bands {'allow for it' if estimate.widened else narrow}."
         )
     u = np.concatenate([e.u for e in estimate.data])
     if u.ndim > 1 and np.linalg.eigvalsh(np.corrcoef(u.T))[0] < COLLINEAR:

@@ -1,36 +1,56 @@
-"""A fit beside its data, and how to list things."""
+"""A model's output beside the measured one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxsysid.band import Band
+from jaxsysid.data import Experiments
 from jaxsysid.estimates.base import Estimate
 
-MOST_LISTED = 10
-
-Rows = list[tuple[str, str]]
+if TYPE_CHECKING:
+    from jaxsysid.validation import Validation
 
 
 class Comparison(NamedTuple):
     """The experiments end to end, with a row for each output."""
 
-    y: np.ndarray
-    counted: np.ndarray  # the samples that the fit relied on
-    predicted: Band
-    runs: list[Band]  # the same, by experiment
+    title: str
+    data: Experiments
+    counted: np.ndarray  # the samples that were relied on
+    band: Band  # for measurements
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Comparison":
-        weights, runs = _joined(estimate.weights), estimate.predictions()
-        band = Band(*map(_joined, zip(*runs, strict=True)))
-        return cls(_joined([e.y for e in estimate.data]), weights > weights.max() / 2, band, runs)
+        weights = joined(estimate.weights)
+        kind = "One-step prediction" if estimate.filtered else "Free-run simulation"
+        band = Band(*map(joined, zip(*estimate.predictions(), strict=True)))
+        return cls(f"{kind} of the fitted data", estimate.data, weights > weights.max() / 2, band)
+
+    @classmethod
+    def validated(cls, validation: "Validation") -> "Comparison":
+        data, band = validation.data, Band(*map(joined, zip(*validation.runs, strict=True)))
+        title = f"Free-run simulation of {'held-out' if validation.held_out else 'fitted'} data"
+        return cls(title, data, np.isfinite(joined([e.y for e in data])), band)
+
+    @property
+    def u(self) -> np.ndarray:
+        return joined([e.u for e in self.data])
+
+    @property
+    def y(self) -> np.ndarray:
+        return joined([e.y for e in self.data])
+
+    @property
+    def time(self) -> np.ndarray:
+        return np.arange(self.counted.shape[1]) * float(self.data[0].dt)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """NaN where a sample did not count."""
+        return np.where(self.counted, self.y - np.asarray(self.band.value), np.nan)
 
 
-def _joined(parts: Sequence[Any]) -> Any:
-    return np.atleast_2d(np.concatenate(parts).T)
-
-
-def listed(items: Sequence[Any]) -> str:
-    return ", ".join(map(str, items[:MOST_LISTED])) + ", ..." * (len(items) > MOST_LISTED)
+def joined(parts: Sequence[Any]) -> Any:
+    return np.atleast_2d(np.concatenate(parts, dtype=float).T)

@@ -10,7 +10,7 @@ from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.models import parameters
 from jaxsysid.models.ode import ODE
 from jaxsysid.models.structured import Symmetric
-from jaxsysid.summary.comparison import MOST_LISTED, Rows, listed
+from jaxsysid.summary.layout import MOST_LISTED, Rows, listed
 
 CORRELATED = 1.5  # times the variances that independent errors would give
 

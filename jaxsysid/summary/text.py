@@ -2,31 +2,41 @@
 
 import numpy as np
 
-from jaxsysid.estimates.base import Estimate
+from jaxsysid.estimates.base import Estimate, mixing
 from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
-from jaxsysid.estimates.outputs import OutputsEstimate
-from jaxsysid.scores import correlation_time, fit_score
+from jaxsysid.residuals import correlation_time, tested
 from jaxsysid.status import Status
 from jaxsysid.summary import blocks, grey
-from jaxsysid.summary.comparison import Comparison, listed
+from jaxsysid.summary.comparison import Comparison
+from jaxsysid.summary.layout import MOST_LISTED, Summary, listed
 
 FEW_DRAWS = 20
+HIGH_RHAT = 1.3
 
 
-def describe(estimate: Estimate) -> str:
+def summaries(estimate: Estimate) -> list[Summary]:
+    """One for each output that has a model of its own."""
     if np.ndim(estimate.status):
-        return f"{estimate.status.size} estimates, {estimate.ok.sum()} ok"
-    title = f"{estimate.model}, fitted by {estimate.method}"
-    if not estimate.ok:
-        return f"{title}\n  Failed: {Status(int(estimate.status)).message}."
-    if isinstance(estimate, OutputsEstimate):
-        return "\n".join(map(describe, estimate.outputs))
-    y, counted, predicted, _ = Comparison.of(estimate)
-    outputs = [(a[on], b[on]) for a, b, on in zip(y, predicted.value, counted, strict=True)]
-    scores = [float(fit_score(a, b)) for a, b in outputs if len(a) and np.ptp(a)] or [0.0]
-    errors = [(a - b).astype(float) for a, b in outputs if len(a)]
-    time = correlation_time(np.concatenate([e / (e.std() or 1) for e in errors]))
+        return [Summary(f"{estimate.status.size} estimates, {estimate.ok.sum()} ok", [], [])]
+    if (status := Status(int(estimate.status))) != Status.OK:
+        return [Summary(title(estimate), [("failed", status.message)], [])]
+    return [_summary(own) for _, own in estimate.prefixed()]
+
+
+def title(estimate: Estimate) -> str:
+    return f"{estimate.model}, fitted by {estimate.method}"
+
+
+def _summary(estimate: Estimate) -> Summary:
+    comparison, names = Comparison.of(estimate), estimate.data[0].labels[1]
+    y, counted, errors = comparison.y, comparison.counted, comparison.errors
+    measured = np.flatnonzero(counted.any(axis=1))
+    kept = [errors[k, counted[k]] for k in measured]
+    spreads = [y[k, counted[k]].std() for k in measured]
+    pairs = zip(kept, spreads, strict=True)
+    scores = [float(1 - np.sqrt(np.mean(e**2)) / spread) for e, spread in pairs if spread] or [0.0]
+    time = correlation_time(np.concatenate([e / (e.std() or 1) for e in kept]))
     rows, notes = [("status", "ok"), ("data", _data(estimate))], []
     # The model could explain this share of the variance of pure noise.
     by_chance = min(2 * float(estimate.freedom) * time / counted.sum(), 0.5)
@@ -37,22 +47,33 @@ def describe(estimate: Estimate) -> str:
         rows += blocks.rows(estimate)
         notes += blocks.notes(estimate, 1 if idle or scores[0] >= 0.99 else time)
     elif isinstance(estimate, GreyEstimate):
-        rows += grey.rows(estimate, errors)
+        rows += grey.rows(estimate, kept)
         notes += grey.notes(estimate, min(scores), time)
-    if isinstance(estimate, BlockEstimate) and estimate.sampled and estimate.linearised:
-        rows.append(("bands", "linearised about the mode, since the chains would mix too slowly"))
-    elif isinstance(estimate, BlockEstimate | GreyEstimate) and estimate.sampled:
-        effective = estimate.effective_sample_size
-        rows.append(("effective draws", f"{effective:.0f}, for the worst unknown"))
-        if effective < FEW_DRAWS:
-            notes.append(
-                "the chains mixed slowly, so the bands are rough, and the model may not suit the "
-                "data. Check it on fresh data, and try SAEM(draws=1000)."
-            )
+    chains = _chains(estimate)
     kind, fits = "one-step" if estimate.filtered else "free-run", [f"{s:.3f}" for s in scores]
+    rows += chains.rows
     rows.append((f"{kind} fit", f"{listed(fits)} on the fitted data (1 is perfect, 0 is the mean)"))
-    lines = [title] + [f"  {name:<16} {text}" for name, text in rows]
-    return "\n".join(lines + [f"  Note: {note}" for note in notes + _gross_errors(estimate)])
+    tests = [tested(errors[k], comparison.u) for k in measured[:MOST_LISTED]]
+    for k, own in zip(measured, tests, strict=False):
+        rows.append(("residuals", f"{names[k]}: " * (len(names) > 1) + str(own)))
+    facts = {"fit_on_fitted_data": min(scores), "tests": tests[0], **chains.facts}
+    return Summary(title(estimate), rows, notes + chains.notes + _gross_errors(estimate), facts)
+
+
+def _chains(estimate: Estimate) -> Summary:
+    if not getattr(estimate, "sampled", False):
+        return Summary("", [], [])
+    if getattr(estimate, "linearised", False):
+        text = "linearised about the mode, since the chains would mix too slowly"
+        return Summary("", [("bands", text)], [])
+    effective, rhat = map(float, mixing(estimate.walks))
+    text = f"{effective:.0f} effective draws and R-hat {rhat:.2f}, for the worst unknown"
+    slow = (
+        "the chains mixed slowly, so the bands are rough, and the model may not suit the data. "
+        "Check it on fresh data, and try SAEM(draws=1000)."
+    )
+    notes = [slow] * (effective < FEW_DRAWS or rhat > HIGH_RHAT)
+    return Summary("", [("chains", text)], notes, {"effective_draws": effective, "rhat": rhat})
 
 
 def _data(estimate: Estimate) -> str:
@@ -63,7 +84,7 @@ def _data(estimate: Estimate) -> str:
     text = f"{inputs or 'no input'} → {outputs}, {samples} samples"
     text += f" in {count} experiments" if count > 1 else ""
     text += f" ({missing} missing)" if missing else ""
-    return f"{text}, dt = {first.dt:g}"
+    return f"{text}, dt = {first.dt:g} {dict(first.units).get('time', '')}".rstrip()
 
 
 def _gross_errors(estimate: Estimate) -> list[str]:

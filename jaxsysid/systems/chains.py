@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from jaxsysid.data import Data
 from jaxsysid.systems.plants import NONLINEARITIES, plant

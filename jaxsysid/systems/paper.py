@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.signal
+import scipy
 from numpy.polynomial import legendre
 
 from jaxsysid.data import Data

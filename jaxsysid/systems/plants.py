@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from jaxsysid.data import Data
 

@@ -1,0 +1,26 @@
+"""The `jaxsysid` command."""
+
+import gc
+
+import jax
+import platformdirs
+import typer
+
+from jaxsysid.cli import batch, fit, use
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in fit.fit, use.validate, use.simulate, batch.batch, fit.demo:
+    app.command(no_args_is_help=command is not fit.demo)(command)
+
+
+@app.callback()
+def main() -> None:
+    """Learn dynamical systems from measured data, with honest uncertainty.
+
+    Start with: jaxsysid fit rig.csv --input volts --output flow --report rig.html
+    """
+    gc.set_threshold(200_000)  # tracing makes so many objects that collections add up
+    jax.config.update("jax_enable_x64", True)
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxsysid"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

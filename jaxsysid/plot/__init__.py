@@ -1,0 +1,1 @@
+"""Figures of an estimate, in the user's units and names."""

@@ -1,0 +1,97 @@
+"""What a model's errors still hold: their own correlation, and that with the input."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import scipy.special
+
+LAGS = 20  # of the whiteness test
+INPUT_LAGS = 50
+SIGNIFICANT = 0.01
+
+
+class Tests(NamedTuple):
+    """Each is the probability of so much correlation by chance."""
+
+    white: float  # by Ljung and Box
+    unrelated: float | None  # to the inputs at any lag, by Bonferroni's bound
+
+    def __str__(self) -> str:
+        text = f"{'white' if self.white >= SIGNIFICANT else 'not white'} ({_p(self.white)})"
+        if self.unrelated is None:
+            return text
+        verdict = "unrelated to" if self.unrelated >= SIGNIFICANT else "correlated with"
+        return f"{text}, {verdict} the input ({_p(self.unrelated)})"
+
+
+def _p(value: float) -> str:
+    return f"p = {value:.2g}" if value >= 0.001 else "p < 0.001"
+
+
+def tested(errors: np.ndarray, inputs: np.ndarray) -> Tests:
+    """NaN marks an error that is left out. `inputs` has a row for each."""
+    correlations, pairs = autocorrelation(errors, LAGS)
+    count = np.isfinite(errors).sum()
+    statistic = count * (count + 2) * np.sum(correlations**2 / np.maximum(pairs, 1))
+    white = float(scipy.special.chdtrc(max(np.count_nonzero(pairs), 1), statistic))
+    scores = [input_correlation(errors, u) for u in inputs if np.ptp(u)]
+    if not scores:
+        return Tests(white, None)
+    chance = 2 * np.size(scores) * scipy.special.ndtr(-np.abs(scores).max())
+    return Tests(white, float(min(chance, 1)))
+
+
+def autocorrelation(errors: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """From lag 1, with how many pairs each rests on."""
+    known = np.isfinite(errors)
+    lags = slice(1, 1 + max(min(lags, known.sum() // 4), 1))  # type: ignore[assignment]
+    centred = _centred(errors)
+    sums, pairs = _products(centred, centred), np.round(_products(known, known))
+    return sums[lags] / (sums[0] or 1), pairs[lags]
+
+
+def input_correlation(errors: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """With the input from lag 0, in standard errors."""
+    (rows,) = np.nonzero(np.isfinite(errors))
+    lags = max(min(INPUT_LAGS, len(rows) // 4), 1)
+    errors, u = (x[max(rows[0] - lags, 0) : rows[-1] + 1] for x in (errors, u))
+    return correlation_scores(u, _centred(errors))[:lags]
+
+
+def correlate(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Element k is the sum of `a[t] · b[t − k]`, with the means removed."""
+    return _products(_centred(a), _centred(b))
+
+
+def correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """Each lag's cross-correlation, in standard errors."""
+    cause = cause[-len(effect) :]
+    error = np.sqrt(len(effect) * inflation(cause, effect)) * cause.std() * effect.std()
+    return correlate(effect, cause) / error if error > 0 else 0 * effect
+
+
+def inflation(a: np.ndarray, b: np.ndarray) -> float:
+    """How far two signals' own correlations raise their product's variance, after Bartlett."""
+    near = min(len(a), len(b)) // 20 + 1
+    products = correlate(a, a)[:near] * correlate(b, b)[:near]
+    return max(2 * products.sum() / products[0] - 1, 1.0) if products[0] > 0 else 1.0
+
+
+def correlation_time(errors: np.ndarray) -> float:
+    """How many successive errors are worth one independent error: 1 for white noise."""
+    products = correlate(errors, errors) if len(errors) else np.zeros(1)
+    if not products[0] > 0:
+        return 1.0
+    end = np.argmax(np.append(products, 0) < 0.05 * products[0])
+    return float(2 * products[:end].sum() / products[0] - 1)
+
+
+def _centred(x: np.ndarray) -> np.ndarray:
+    known = np.isfinite(x := np.asarray(x, float))
+    return np.where(known, x - x.sum(where=known) / max(known.sum(), 1), 0)
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    points = scipy.fft.next_fast_len(len(a) + len(b), real=True)
+    return np.fft.irfft(np.fft.rfft(a, points) * np.fft.rfft(b, points).conj(), points)[: len(a)]

@@ -1,0 +1,153 @@
+"""`validate`: how an estimate does on data that it has not seen."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsysid._compiling import hurried
+from jaxsysid.band import Band, checked_level
+from jaxsysid.data import Data, Experiments, as_experiments, as_rows, each_output, unnamed
+from jaxsysid.estimates.base import Estimate
+from jaxsysid.fit import is_small
+from jaxsysid.fitting import blocks, running
+from jaxsysid.models.structures import Linear
+from jaxsysid.padding import padded
+from jaxsysid.residuals import Tests, tested
+from jaxsysid.summary.comparison import joined
+from jaxsysid.summary.layout import Summary
+from jaxsysid.summary.validation import summarised
+
+FEWEST = 8  # samples to score
+WILD = 3  # times the range of the fitted outputs, outside it: such as a logger's −9999
+
+
+class Score(NamedTuple):
+    """Of one output's free run."""
+
+    name: str
+    samples: int
+    fit: float  # 1 is perfect, and 0 is the mean
+    linear_fit: float | None  # of the best linear model, fitted to the same data
+    rmse: float
+    covered: float  # the share of the measurements inside their band
+    tests: Tests
+    wild: int  # how many measurements were left out, as far beyond all the fitted ones
+
+
+class Validation(NamedTuple):
+    scores: list[Score]  # one for each output
+    held_out: bool  # False if these samples turn out to be fitted ones
+    level: float
+    skipped: int  # samples that only served to set the state
+    beyond: list[str]  # where the simulations left the range of the fitted data
+    data: Experiments  # with the outputs that were scored
+    runs: list[Band]  # for each experiment, with the noise in their bands
+    remark: str = ""  # for the title
+
+    @property
+    def fit(self) -> float:
+        """That of the worst output."""
+        return min(score.fit for score in self.scores)
+
+    def summary(self) -> Summary:
+        return summarised(self)
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+def validate(estimate: Estimate, data: Data | Sequence[Data], level: float = 0.95) -> Validation:
+    """Score a free run on `data` beside that of the best linear model, and test its errors.
+
+    `split` holds out a part of one record. Where the past or the initial state is unknown, the
+    first samples set the state and are not scored.
+    """
+    if not isinstance(estimate, Estimate):
+        raise TypeError(f"validate takes an estimate and data, not a {type(estimate).__name__}.")
+    estimate.raise_if_failed()
+    given, scored, runs, beyond = as_experiments(data), [], [], []
+    for e in given:
+        estimate.require_alike(e)
+        run, start = estimate.free_run(e, checked_level(level))
+        early = (np.arange(len(e.y)) < start).reshape(-1, *[1] * (e.y.ndim - 1))
+        scored.append(e.with_outputs(np.where(early, np.nan, e.y)))
+        runs.append(jax.device_get(run.band))
+        beyond += run.beyond
+    y, (value, lower, upper) = (
+        joined([e.y for e in scored]),
+        (joined(part) for part in zip(*runs, strict=True)),
+    )
+    u, fitted = joined([e.u for e in given]), joined([e.y for e in estimate.trusted_data])
+    scores = []
+    for k, own in enumerate(each_output(estimate.trusted_data)):
+        low, high = np.nanmin(fitted[k]), np.nanmax(fitted[k])
+        wild = np.abs(y[k] - np.clip(value[k], low, high)) > (WILD + 1) * (high - low)
+        wild &= np.abs(y[k] - value[k]) > WILD * (high - low)
+        wild &= wild.sum() < 0.1 * np.isfinite(y[k]).sum()
+        known = np.isfinite(y[k]) & ~wild
+        name, measured = estimate.data[0].labels[1][k], y[k, known]
+        if len(measured) < FEWEST or not np.ptp(measured):
+            raise ValueError(
+                f"{name} has {len(measured)} samples to score. At least {FEWEST} are needed, and "
+                "they must vary."
+            )
+        errors, linear = np.where(known, y[k] - value[k], np.nan), _linear(own, given)
+        rmse, spread = float(np.sqrt(np.nanmean(errors**2))), float(measured.std())
+        rival = None if linear is None else np.sqrt(np.mean((measured - linear[known]) ** 2))
+        scores.append(
+            Score(
+                name=name,
+                samples=len(measured),
+                fit=1 - rmse / spread,
+                linear_fit=None if rival is None else float(1 - rival / spread),
+                rmse=rmse,
+                covered=float(np.mean((lower[k] <= y[k]) & (y[k] <= upper[k]), where=known)),
+                tests=tested(errors, u),
+                wild=int(wild.sum()),
+            )
+        )
+    skipped = sum(
+        int(np.sum(np.isfinite(as_rows(a.y)).any(0) & np.isnan(as_rows(b.y)).all(0)))
+        for a, b in zip(given, scored, strict=True)
+    )
+    held_out = not _seen(tuple(scored), estimate.data)
+    return Validation(scores, held_out, level, skipped, beyond, tuple(scored), runs)
+
+
+def _linear(training: Experiments, given: Experiments) -> np.ndarray | None:
+    """The free runs of the linear model of greatest evidence, if one can be fitted."""
+    model = Linear()
+    try:
+        blocks.check_form(model, training[0])
+        blocks.check(model, training)
+        with hurried(is_small(training)):
+            own = padded(unnamed(training), blocks.SHORTEST)
+            fitted = blocks.best_mode(model, own, lambda stage: None)[0].model
+    except ValueError:  # such as for a constant input, or none
+        return None
+    run = np.concatenate([running.free_run(fitted, e) for e in given]).astype(float)
+    return run if np.isfinite(run).all() else None
+
+
+def _seen(given: Experiments, fitted: Experiments) -> bool:
+    """Whether a tenth or more of the stretches of these records are among the fitted ones."""
+
+    def stretches(experiments: Experiments) -> np.ndarray:
+        signals = np.vstack(
+            [joined([e.y for e in experiments]), joined([e.u for e in experiments])]
+        )
+        known = np.isfinite(signals[0])
+        mixed = np.nansum(signals[:, known] * np.pi ** np.arange(len(signals))[:, None], axis=0)
+        windows = np.lib.stride_tricks.sliding_window_view(mixed, min(FEWEST, len(mixed)))
+        windows = windows[np.ptp(windows, axis=1) > 0]  # any record may rest
+        return np.asarray(sum(np.e**-k * column for k, column in enumerate(windows.T)))
+
+    return bool(np.isin(own := stretches(given), stretches(fitted)).sum() > 0.1 * len(own))
