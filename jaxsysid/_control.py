@@ -1,5 +1,6 @@
 """Branches and loops that stay fast in a batch, and on a GPU."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,10 @@ FILLS_A_GPU = 2**28  # numbers in a step: with fewer, launching its kernels take
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def unrolled(times: int) -> int:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
@@ -17,8 +18,10 @@ class Band(NamedTuple):
     @classmethod
     def around(cls, value: Array, draws: Float[Array, "draws *shape"], level: ArrayLike) -> "Band":
         """The central interval of the draws, widened if need be to hold `value`."""
-        lower, upper = jnp.quantile(draws, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
-        return cls(value, jnp.minimum(lower, value), jnp.maximum(upper, value))
+        deviations = jnp.moveaxis(draws - value, 0, -1)
+        rank = (1 - jnp.asarray(level)) / 2 * (len(draws) - 1)
+        below, above = jnp.maximum(_ranked(jnp.stack([-deviations, deviations]), rank), 0)
+        return cls(value, value - below, value + above)
 
     @classmethod
     def sampled(cls, draws: Float[Array, "draws *shape"], level: ArrayLike) -> "Band":
@@ -47,3 +50,21 @@ def checked_level(level: float) -> float:
     if not is_traced(level) and not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
     return level
+
+
+def _ranked(x: Float[Array, "*shape draws"], rank: Array) -> Float[Array, "*shape"]:
+    """The value so many places below the greatest, interpolated.
+
+    XLA sorts slowly, but picks the few greatest of some float32 numbers fast.
+    """
+    size = jax.lax.stop_gradient(jnp.abs(x).max(axis=-1, keepdims=True))
+    keys = jax.lax.stop_gradient(x / jnp.where(size > 0, size, 1)).astype(jnp.float32)
+
+    def among(most: int) -> Array:
+        places = jnp.minimum(rank.astype(int) + jnp.arange(2), most - 1)
+        ends = jnp.take_along_axis(x, jax.lax.top_k(keys, most)[1][..., places], axis=-1)
+        return ends[..., 0] + rank % 1 * (ends[..., 1] - ends[..., 0])
+
+    few, half = (min(x.shape[-1] // n + 2, x.shape[-1]) for n in (36, 2))
+    found = jax.lax.cond(rank < few - 1, lambda: among(few), lambda: among(half))
+    return jnp.where(jnp.isnan(size[..., 0]), jnp.nan, found)

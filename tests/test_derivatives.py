@@ -78,7 +78,7 @@ def test_the_evidence_and_covariance_follow_data_noise_and_prior():
         covariance = posterior.covariance(lambda model: model(PLANT.u)[40:42])
         return jnp.append(covariance[0], posterior.log_evidence)
 
-    assert_differences_agree(results, PLANT.u, PLANT.y, fitted.noise.std, fitted.hyper)
+    assert_differences_agree(results, PLANT.u, PLANT.y, fitted.noise.std, fitted.hyper, step=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +11,8 @@ import numpy as np
 import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
+
+from jaxsysid._control import cores
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ class Hardware:
             else memory or local[0].memory_stats()["bytes_limit"] / 2
         )
         # A second thread keeps a GPU busy while the first stacks data and fetches results.
-        threads = max(_cores() // len(local), 1) if self.cpu else 2
+        threads = max(cores() // len(local), 1) if self.cpu else 2
         self.threads = 1 if self.shared else threads
 
     def layout(self, count: int, footprint: int, cpu_width: int) -> Layout:
@@ -95,7 +96,3 @@ class Hardware:
             everyone = multihost_utils.process_allgather(np.frombuffer(digest().encode(), np.uint8))
             if np.any(everyone != everyone[0]):
                 raise ValueError(otherwise)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

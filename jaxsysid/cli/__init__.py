@@ -1,11 +1,13 @@
 """The `jaxsysid` command."""
 
+import atexit
 import gc
 
 import jax
 import platformdirs
 import typer
 
+from jaxsysid._compiling import RARELY
 from jaxsysid.cli import batch, fit, use
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,8 +21,10 @@ def main() -> None:
 
     Start with: jaxsysid fit rig.csv --input volts --output flow --report rig.html
     """
-    gc.set_threshold(200_000)  # tracing makes so many objects that collections add up
+    gc.set_threshold(RARELY)
+    atexit.register(gc.freeze)  # or the last collection takes a second
     jax.config.update("jax_enable_x64", True)
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxsysid"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # they only slow the lowering

@@ -10,10 +10,8 @@ import typer
 from typer import Argument, Option
 
 import jaxsysid as sid
-from jaxsysid._compiling import hurried
 from jaxsysid.cli import options, terminal
 from jaxsysid.cli.options import AnyStructure, NoiseName, written
-from jaxsysid.fit import is_small
 from jaxsysid.io.files import replacing
 from jaxsysid.models.structures import NAMED
 
@@ -51,7 +49,7 @@ def fit(
         options.check_targets(files, targets := [*targets, (export, (".mat", ".npz"))])
         data = list(map(options.Reading(inputs, outputs, dt, time, no_time, past).read, files))
         key, own_noise = jax.random.key(seed), options.NOISES[noise]()
-        with terminal.stages() as stage, hurried(is_small(tuple(data))):
+        with terminal.stages() as stage:
             selection, validation, remarks = None, None, []
             structure = options.STRUCTURES.get(model)
             training, test = sid.split(data, hold_out) if hold_out else (data, None)
@@ -89,7 +87,7 @@ def demo(
     with terminal.plain_errors():
         options.check_targets([], [(figure, FIGURES)])
         plant = sid.systems.plant("saturation", 0.5, dead_time=4, radius=(0.8, 0.86), seed=seed)
-        with terminal.stages() as stage, hurried():
+        with terminal.stages() as stage:
             data, (fresh, past) = plant.record(seed=seed)[0], plant.record(noise=0, seed=seed + 1)
             estimate = sid.fit(sid.Wiener(), data, key=jax.random.key(seed), progress=stage)
             stage("Summarising and drawing")

@@ -8,11 +8,9 @@ import typer
 from typer import Argument, Option
 
 import jaxsysid as sid
-from jaxsysid._compiling import hurried
 from jaxsysid.cli import options, terminal
 from jaxsysid.cli.options import Reading, written
 from jaxsysid.data import as_rows
-from jaxsysid.fit import is_small
 from jaxsysid.io.files import replacing
 
 Level = Annotated[float, Option(help="The share that a band should hold.")]
@@ -39,7 +37,7 @@ def validate(
         data = list(
             map(Reading(inputs or own[0], outputs or own[1], dt, time, no_time, past).read, files)
         )
-        with terminal.stages() as stage, hurried(is_small(tuple(data))):
+        with terminal.stages() as stage:
             stage("Simulating, and fitting a linear model to compare with")
             validation = sid.validate(estimate, data, level)
             if report is not None:
@@ -71,8 +69,7 @@ def simulate(
         data = Reading(inputs or _columns(estimate)[0], None, dt, time, no_time, past).read(file)
         first = estimate.data[0]
         estimate.require_alike(data.with_outputs(np.zeros((len(data.u), *first.y.shape[1:]))))
-        with hurried(is_small((data,))):
-            band = estimate.simulate(data.u, data.past, level, noise)
+        band = estimate.simulate(data.u, data.past, level, noise)
         table = [(first.with_unit("time"), np.round(np.arange(len(data.u)) * float(first.dt), 12))]
         table += zip(data.labels[0], as_rows(data.u), strict=True)  # type: ignore[arg-type]
         for k, name in enumerate(first.labels[1]):

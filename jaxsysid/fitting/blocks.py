@@ -1,12 +1,14 @@
 """Fitting block models."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsysid import record
-from jaxsysid._compiling import compiled
+from jaxsysid._compiling import compiled, meanwhile
 from jaxsysid._tools import is_traced, replace, under_trace
 from jaxsysid.data import Data, Experiments, each_output, unnamed
 from jaxsysid.estimates.blocks import BlockEstimate
@@ -137,8 +139,9 @@ def _attempt(
                 f"Under jit, vmap or grad every size must be given, but {model} leaves one open. "
                 "Use, for example, Wiener(FIR(64), Spline(32)), or fit_many."
             )
-        experiments = screened(model, experiments, report)
-        mode, cut_off = best_mode(model, experiments, report)
+        with meanwhile(lambda: _likely_estimate(model, experiments, method, key)):
+            experiments = screened(model, experiments, report)
+            mode, cut_off = best_mode(model, experiments, report)
         pairs = zip(model.blocks, mode.model.blocks, strict=True)
         model = model.with_blocks(b if b.size == f.size else b.resized(f.size) for b, f in pairs)
     record.check_size(sizes.entries(model, experiments), model)
@@ -147,6 +150,15 @@ def _attempt(
     report(f"Running {method.name} on {model}")
     estimate = _estimate(model, experiments, method, key, mode if method.from_mode else None)
     return replace(estimate, cut_off=np.array(True)) if cut_off else estimate
+
+
+def _likely_estimate(
+    model: Cascade, experiments: Experiments, method: Method, key: PRNGKeyArray
+) -> Callable[[], None]:
+    """The job of compiling `_estimate` for the first sizes, which most fits keep."""
+    model = sized(model, experiments)
+    mode = sizes.examined.shapes(model, experiments)[0] if method.from_mode else None
+    return lambda: _estimate.prepare(model, experiments, method, key, mode)
 
 
 @compiled()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -17,6 +18,7 @@ Panel = Callable[[Axes], None]
 
 
 def band(axes: Axes, x: np.ndarray, own: Band, label: str | None = None) -> None:
+    own = jax.device_get(own)
     axes.fill_between(x, own.lower, own.upper, color="C0", alpha=0.3, linewidth=0)
     axes.plot(x, own.value, color="C0", linewidth=1, label=label)
 
