@@ -22,11 +22,13 @@ _HURRIED = contextvars.ContextVar("hurried", default=False)
 
 
 class _Compiled(Generic[P, T]):
-    def __init__(self, function: Callable[P, T], static: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[P, T], own: dict[str, Any], static: dict[str, Any]
+    ) -> None:
         functools.update_wrapper(self, function)
         jit = functools.partial(jax.jit, precise(function), **static)
         self._inner = jit()  # only the outermost program may have options
-        self._outer = functools.cache(lambda hurried: jit(compiler_options=options(hurried)))
+        self._outer = functools.cache(lambda hurried: jit(compiler_options=options(hurried) | own))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return (self._inner if under_trace() else self._outer(_HURRIED.get()))(*args, **kwargs)
@@ -39,9 +41,11 @@ class _Compiled(Generic[P, T]):
         self._outer(_HURRIED.get()).lower(*args, **kwargs).compile()
 
 
-def compiled(**static: Any) -> Callable[[Callable[P, T]], _Compiled[P, T]]:
+def compiled(
+    own: dict[str, Any] | None = None, **static: Any
+) -> Callable[[Callable[P, T]], _Compiled[P, T]]:
     """`jax.jit` at full matmul precision, with the compiler's options set for our programs."""
-    return lambda function: _Compiled(function, static)
+    return lambda function: _Compiled(function, own or {}, static)
 
 
 @contextlib.contextmanager
@@ -76,7 +80,9 @@ def meanwhile(plan: Callable[[], Callable[[], object]]) -> Iterator[None]:
 
 def options(hurried: bool = False) -> dict[str, Any]:
     """For a CPU, less any that the user has set in `XLA_FLAGS`."""
-    found: dict[str, Any] = {"xla_backend_optimization_level": 0} if hurried else {}
+    found: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the processor has that
+    if hurried:
+        found["xla_backend_optimization_level"] = 0
     if jax.__version_info__ < (0, 11):  # these double the compile time there, and gain nothing
         found["xla_cpu_use_fusion_emitters"] = False
     given = os.environ.get("XLA_FLAGS", "")

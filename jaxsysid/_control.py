@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxsysid._tools import choose
+from jaxsysid._tools import choose, stack, take
 
 T = TypeVar("T")
 
@@ -27,6 +27,17 @@ def cores() -> int:
 def unrolled(times: int) -> int:
     """For a `scan` of small steps. A GPU pays for each step's launch, and a CPU for compiling."""
     return 1 if on_cpu() else times
+
+
+def mapped(function: Callable[..., T]) -> Callable[..., T]:
+    """`vmap`, except for a batch of one, whose branches and loops it would turn into selections."""
+
+    def each(*arguments: Any) -> T:
+        if len(jax.tree.leaves(arguments)[0]) > 1:
+            return jax.vmap(function)(*arguments)
+        return stack([function(*take(arguments, 0))])
+
+    return each
 
 
 def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:

@@ -1,6 +1,5 @@
 """Fitting one chunk of a batch."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -8,7 +7,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from jaxsysid._tools import blank, replace, stack, take
+from jaxsysid._compiling import compiled
+from jaxsysid._control import mapped
+from jaxsysid._tools import blank, replace, take
 from jaxsysid.batch.groups import Group, Indices
 from jaxsysid.batch.hardware import Layout
 from jaxsysid.data import Experiments
@@ -71,16 +72,14 @@ def fit_chunk(
     return Chunk(group, jax.tree.map(trimmed, jax.device_get(estimates)))
 
 
-@functools.partial(jax.jit, static_argnames="mesh", compiler_options=ONE_CORE)
+@compiled(ONE_CORE, static_argnames="mesh")
 def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) -> Estimate:
     """`work` holds the experiments and the indices, with the axes of turns and members first."""
 
     @jax.shard_map(mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=SPLIT, check_vma=False)
     def on_each_device(settings: Settings, work: tuple, turns: ArrayLike) -> Estimate:
         def fitted(turn: Array) -> Estimate:
-            if work[1].shape[1] == 1:  # `vmap` would turn its branches into selections
-                return stack([settings.fit(*take(work, (turn, 0)))])
-            return jax.vmap(settings.fit)(*take(work, turn))
+            return mapped(settings.fit)(*take(work, turn))
 
         every = jax.numpy.arange(len(work[1]))
         nothing = blank(fitted, every[0])

@@ -24,7 +24,7 @@ from jaxsysid.models.structured import Varying
 from jaxsysid.status import Progress, Status, first_failure
 
 COPIES = 10  # of its entries that a fit holds at once
-CPU_ENTRIES = 320_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
+CPU_ENTRIES = 160_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
 SHORTEST = 128  # samples, that a fit is padded to
 NEGLIGIBLE = 1e-5  # errors of the step, relative to the output's spread
 GROSS = 0.01

@@ -102,7 +102,8 @@ class Entropy(Criterion):
 def _surprise(v: Channels, weight: Channels) -> Callable[[Array], Channels]:
     """For a bandwidth, minus the log density of each error as estimated from all the others."""
     v = jnp.clip(v / KNEE, -1e4, 1e4)
-    z, stretch = KNEE * jnp.arcsinh(v), jnp.sqrt(1 + v**2)
+    sign, stretch = jnp.where(v < 0, -1, 1), jnp.sqrt(1 + v**2)
+    z = KNEE * sign * jnp.log(sign * v + stretch)  # arcsinh, at a third of its cost
     alone = 1 / (np.pi * (1 + (KNEE * v) ** 2))  # one more sample, spread as Cauchy's law
     bins = 512 * min(1 + v.shape[1] // 4000, 4)
 

@@ -43,7 +43,7 @@ class Statistics(NamedTuple):
         def products(part: Problem) -> Array:
             rows = jax.vmap(regression, (None, 0), 1)(part, draws)
             rows = rows.reshape(len(rows), -1)
-            return rows @ rows.T / len(draws)
+            return (rows @ rows.T if theta else jnp.sum(rows**2, keepdims=True)) / len(draws)
 
         white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
         return cls(Moment(colourer, white @ white.T / len(draws)), problem.summed(model, products))

@@ -27,10 +27,11 @@ def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
     bits = jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)
     keys = jnp.where(known, jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits), 0x7FFFFFFF)  # in order
     rank = share * total(known).astype(float)
+    counter = jnp.float32 if x.shape[-1] < 2**24 else jnp.int32  # XLA sums floats faster
 
     def refine(bit: Array, key: Array) -> Array:
         trial = key + (jnp.int32(1) << (31 - bit).astype(jnp.int32))
-        below = jnp.sum(keys < trial, axis=-1, keepdims=True, dtype=jnp.int32)
+        below = jnp.sum(keys < trial, axis=-1, keepdims=True, dtype=counter)
         return jnp.where(below < rank, trial, key)
 
     key = jax.lax.fori_loop(0, 32, refine, jnp.full(rank.shape, -(2**31), jnp.int32))

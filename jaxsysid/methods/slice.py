@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
-from jaxsysid._control import when
+from jaxsysid._control import mapped, when
 from jaxsysid._tools import Scalar, import_late
 from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.laplace import Laplace
@@ -107,7 +107,9 @@ def sample(
     """
     target = Remainder(problem, model, ellipse)
     keys = jax.random.split(key, (steps + 1, len(normals)))
-    momenta = target.lifted(jax.random.normal(keys[0, 0], (steps, *normals.shape)))
+    # Normal numbers of 32 bits cost a fifth as much, and lack only the tails past 5.4.
+    momenta = jax.random.normal(keys[0, 0], (steps, *normals.shape), jnp.float32)
+    momenta = target.lifted(momenta.astype(normals.dtype))
     ends, changes, moves = walk(
         keys[1:], target, target.lifted(normals), momenta, lambda p: p[0][:, 2], skip
     )
@@ -126,13 +128,13 @@ def walk(
 
     `keys` and `momenta` have the axes of steps and chains. The first `skip` steps stay put.
     """
-    every = jax.vmap(slice_step, (0, None, 0, 0, 0))
+    every = mapped(lambda key, *state: slice_step(key, log_density, *state))
     stay = Move(jnp.ones(keys.shape[1]), jnp.zeros(keys.shape[1], bool))
 
     def advance(state: tuple, step: tuple) -> tuple[tuple, Array]:
         (i, own, momenta), (positions, values) = step, state
         positions, values, moves = when(
-            i >= skip, lambda: every(own, log_density, positions, values, momenta), (*state, stay)
+            i >= skip, lambda: every(own, positions, values, momenta), (*state, stay)
         )
         return (positions, values), jnp.column_stack([keep(positions), *moves])
 

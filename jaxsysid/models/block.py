@@ -30,7 +30,7 @@ class Units(NamedTuple):
         return cls(level, rms(x - level, mask))
 
     def standardise(self, x: Array) -> Array:
-        return (x - self.level) / self.spread
+        return (x - self.level) * (1 / self.spread)  # one division, and not one for each sample
 
     def restore(self, x: Array) -> Array:
         return self.level + self.spread * x

@@ -75,7 +75,7 @@ class Gaussian(_Additive):
         _Additive.__init__(self, std, order)
 
     def energy(self, y: Signal, f: Signal, weigh: Weighting) -> Signal:
-        return ((weigh(y - f) / self.std) ** 2 - 1) / 2
+        return ((weigh(y - f) * (1 / self.std)) ** 2 - 1) / 2
 
     def log_constant(self, y: Signal, unit: Scalar) -> Array:
         return -jnp.log(2 * np.pi * np.e * (self.std / unit) ** 2) / 2
