@@ -2,6 +2,7 @@
 
 import html.parser
 import json
+import re
 import zipfile
 
 import control
@@ -299,3 +300,38 @@ def test_plain_arrays_simulate_without_jax(tmp_path):
     y = np.interp(np.convolve(u, m["taps_0"], "valid") + m["offset_0"], m["x_1"], m["y_1"])
     np.testing.assert_allclose(y, wiener().model(u)[12:], atol=1e-4)
     assert sid.interop.to_arrays(grey())["k_upper"] == grey().parameters()["k"].upper
+
+
+# The manual.
+
+
+def test_the_manuals_examples_run(example):
+    assert example("docs/validating.md")["validation"].fit > 0.8
+    names = example("docs/exporting.md")
+    np.testing.assert_allclose(names["y"], names["est"].model(names["data"].u)[12:], atol=1e-4)
+    assert np.abs(names["loop"].poles()).max() < 1
+    assert set(example("docs/choosing.md")["switching"]) == {2, 4}
+
+
+def test_the_tutorial_runs_on_a_stand_in_for_its_records(example, tmp_path):
+    plant, inputs = sid.systems.plant("rectifier"), np.random.default_rng(0).normal(size=(2, 500))
+    outputs = [abs(np.convolve(u, plant.taps)[:500]) + 0.05 * u[::-1] for u in inputs]
+    table, header = np.transpose([*inputs, *outputs]), "u11,u12,z11,z12"
+    np.savetxt(tmp_path / "DATAUNIF.csv", table, delimiter=",", header=header, comments="")
+    (score,) = example("docs/tutorial.md")["validation"].scores
+    assert score.fit > 0.85 and score.linear_fit < 0.1
+
+
+def test_the_api_page_names_everything_and_every_link_leads_somewhere():
+    root = rigs.SAVED.parents[1]
+    listed = re.findall(r"`(\w+)", (root / "docs/api.md").read_text(encoding="utf-8"))
+    assert set(sid.__all__) <= set(listed)
+    for page in root / "README.md", *root.glob("docs/*.md"):
+        for path, anchor in re.findall(
+            r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
+            assert (page.parent / path).exists()
+            if anchor:
+                text = (page.parent / (path or page.name)).read_text(encoding="utf-8")
+                headings = re.findall(r"^#+ (.*)", text.lower().replace("`", ""), re.MULTILINE)
+                assert anchor in [heading.replace(" ", "-") for heading in headings]
