@@ -4,6 +4,7 @@ import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import plain_wsa
 import scipy.linalg
 import scipy.optimize
 import scipy.signal
@@ -27,6 +28,14 @@ def numba_w_sa(system, seed):
     arguments = lagged_inputs(system), system.data.y, len(system.theta), seed
     (taps, theta, steps), seconds = timed(w_sa, *arguments)
     return *scores(system, [0, *taps], theta), seconds, steps
+
+
+def plain_w_sa(system, seed):
+    arguments = jax.random.key(seed), lagged_inputs(system), system.data.y
+    (taps, theta), seconds = timed(
+        plain_wsa.w_sa.lower(*arguments, len(system.theta)).compile(), *arguments
+    )
+    return *scores(system, [0, *taps], theta), seconds
 
 
 def least_squares(system):

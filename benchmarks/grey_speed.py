@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import numba_axons
 import numpy as np
 import optimistix
 import oracle
@@ -51,11 +52,28 @@ def fits(count, samples):
         "default": lambda: many(model, records, None),
         "default, float32": lambda: in_float32(many, model, records, None),
     }
+    yield from compared(rivals, count, f"{count} of {samples}")
+
+
+def axons(count=512):
+    model, rng = sid.systems.axons(0.0), np.random.default_rng(300_000)
+    clean = np.asarray(sid.systems.axons(0.001)(250))
+    records = [sid.Data(None, clean + rng.normal(size=250), 0.04) for _ in range(count)]
+    rivals = {
+        "SciPy, linear": lambda: [numba_axons.least_squares(d.y) for d in records],
+        "Squared": lambda: sid.fit_many(model, records, SQUARED),
+        "Squared, float32": lambda: in_float32(sid.fit_many, model, records, SQUARED),
+    }
+    yield from compared(rivals, count, f"{count} axons of 250")
+    found = sid.fit_many(model, records, SQUARED).map(lambda e: e.model.values["g"])
+    np.testing.assert_allclose(found, rivals["SciPy, linear"](), rtol=1e-3)
+
+
+def compared(rivals, count, label):
     for name, (first, later) in race(rivals).items():
         if name.startswith("SciPy"):
             reference = later
-        milliseconds, speed = f"{1e3 * later / count:.2f}", f"{reference / later:.2f}"
-        yield f"{count} of {samples}", name, milliseconds, speed, f"{first:.1f}"
+        yield label, name, f"{1e3 * later / count:.2f}", f"{reference / later:.2f}", f"{first:.1f}"
 
 
 def densities():
@@ -81,6 +99,7 @@ def main():
     use_one_core()
     jax.config.update("jax_enable_x64", True)
     rows = [row for shape in ((960, 1000), (1, 1000), (1, 100_000)) for row in fits(*shape)]
+    rows += axons()
     report("grey_speed", ("Fits, samples", "Method", "ms a fit", "Speed", "First call, s"), rows)
     report(
         "density", ("Errors", "Gradient's error", "Binned, ms", "Exact, ms", "Ratio"), densities()

@@ -12,7 +12,6 @@ from common import report, rmse, run_peer, timed
 
 import jaxsysid as sid
 
-KEY = jax.random.key(0)
 BRANCH = sid.Cascade(sid.FIR(90), sid.Spline(30), sid.FIR(90))
 
 
@@ -76,10 +75,10 @@ def errors(task, runs):
 
 def ours(task, model):
     if model is None:
-        selection, seconds = timed(sid.select, task.training, key=KEY)
+        selection, seconds = timed(sid.select, task.training, key=jax.random.key(0))
         estimate = selection.best
     else:
-        estimate, seconds = timed(sid.fit, model, task.training, key=KEY)
+        estimate, seconds = timed(sid.fit, model, task.training, key=jax.random.key(0))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     bands = [estimate.simulate(r.u, r.past, noise=True) for r in task.tests]
     inside = [
@@ -96,7 +95,7 @@ def ours(task, model):
     )
 
 
-def theirs(task, python, script, **settings):
+def peer_fit(task, python, script, **settings):
     """A peer's state starts at zero, so a record with an unknown past is taken from its start."""
     u0, y0 = (0, 0) if (first := task.training[0]).past is not None else (first.u[0], first.y[0])
     job = {
@@ -106,7 +105,11 @@ def theirs(task, python, script, **settings):
         "measured": [(r.y - y0)[: task.scored.start].tolist() for r in task.tests],
     }
     (fit,) = run_peer(python, [job | settings], script)
-    runs = [np.array(run) + y0 for run in fit["simulations"]]
+    return fit, [np.array(run) + y0 for run in fit["simulations"]]
+
+
+def theirs(task, python, script, **settings):
+    fit, runs = peer_fit(task, python, script, **settings)
     return fit["model"], errors(task, runs), "", f"{fit['seconds']:.0f}", ""
 
 

@@ -22,6 +22,7 @@ from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.grey import GreyBox
 from jaxsysid.padding import padded
+from jaxsysid.record import MOST_ENTRIES
 from jaxsysid.status import Progress
 
 Model = Cascade | Block | GreyBox
@@ -77,6 +78,12 @@ def is_small(experiments: Experiments) -> bool:
     return sum(e.u.size for e in experiments) <= SMALL
 
 
+def _worth_padding(model: Model, experiments: Experiments, method: Method) -> bool:
+    """A vast job takes far longer than its compilation, and must not be padded past the limit."""
+    kind = family(model)
+    return kind.entries(kind.sized(model, experiments), experiments, method) < MOST_ENTRIES / 2
+
+
 def checked_arguments(
     model: Model, method: Method | None, key: PRNGKeyArray | None
 ) -> tuple[Model, Method, PRNGKeyArray]:
@@ -110,7 +117,11 @@ def fit_or_flag(
 ) -> Estimate:
     """`fit`, with every failure left in the status, and the data left out of the estimate."""
     kind, experiments = family(model), unnamed(experiments)
-    if kind.ignores_padding(model, method) and not under_trace():
+    if (
+        not under_trace()
+        and kind.ignores_padding(model, method)
+        and _worth_padding(model, experiments, method)
+    ):
         experiments = padded(experiments, kind.SHORTEST)
     estimate = kind.attempt(model, experiments, method, key, progress or (lambda stage: None))
     if is_traced(estimate) or not (remedy := kind.remedy(model, experiments, method, estimate)):

@@ -118,6 +118,12 @@ def check(experiments: Experiments, fewest: int, steady: bool = False) -> None:
         detail = _first_row(experiments, "u") or _first_row(experiments, "past")
     elif found[0] == Status.OUTPUT_INFINITE:
         detail = _first_row(experiments, "y")
+    elif found[0] == Status.CONSTANT_OUTPUT:
+        detail = ", ".join(experiments[0].labels[1])
+    elif found[0] == Status.CONSTANT_INPUT:
+        u = np.concatenate([e.u.reshape(len(e.u), -1) for e in experiments])
+        sizes = np.ptp(u, axis=0) / np.maximum(np.abs(u).max(axis=0), np.finfo(float).tiny)
+        detail = experiments[0].labels[0][sizes.argmin()]
     raise FitError(found[0], detail)
 
 

@@ -7,6 +7,7 @@ import pytest
 import scipy.signal
 
 import jaxsysid as sid
+from jaxsysid.fitting import ranking
 
 TAPS = np.array([0.2, 0.8, 0.5, -0.2, -0.1, 0.05]) / np.sqrt(0.9825)
 U, NOISE = np.random.default_rng(0).normal(size=(2, 2, 1200))
@@ -143,3 +144,17 @@ def test_mistakes_in_selecting_are_named(key):
         sid.select(data, [sid.Linear(), sid.Linear(noise=sid.noise.Poisson())], key=key)
     with pytest.raises(TypeError, match="pass key"):
         sid.select(data)
+
+
+def test_cross_validation_is_that_of_refitting_a_linear_model():
+    rng = np.random.default_rng(0)
+    design, y = rng.normal(size=(100, 30)).cumsum(axis=0), rng.normal(size=100)
+
+    def ridge(rows):
+        return np.linalg.solve(design[rows].T @ design[rows] + np.eye(30), y[rows] @ design[rows])
+
+    folds = np.arange(100) // 10
+    expected = [(y - design @ ridge(folds != k))[folds == k] for k in range(10)]
+    rows = np.linalg.solve(np.linalg.cholesky(design.T @ design + np.eye(30)), design.T)
+    found = ranking._cross_validated(y - design @ ridge(folds >= 0), rows)
+    np.testing.assert_allclose(found, np.concatenate(expected), rtol=1e-6)
