@@ -187,7 +187,8 @@ def rows(outcomes):
         counts = sum(o.wrong for o in own), sum(o.status != "OK" for o in own)
         lost = sum(o.status == "OK" and not np.isfinite(o.score) for o in own)
         slowest = f"{max(o.seconds for o in own):.0f}"
-        yield name, len(own), len(easy), f"{succeeded:.1%}", *counts, lost, slowest
+        good = f"{np.mean([o.score >= 0.9 for o in own]):.0%}"
+        yield name, len(own), good, len(easy), f"{succeeded:.1%}", *counts, lost, slowest
 
 
 def run(seed):
@@ -208,8 +209,10 @@ def main():
     # One process for each precision, so that no program is compiled twice.
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         outcomes = [o for part in pool.map(run_all, (seeds[::2], seeds[1::2])) for o in part]
-    header = "Problems", "Count", "Identifiable", "Of those, succeeded", "Ok but wrong", "Failed"
-    report("stress", (*header, "Not finite", "Slowest, s"), rows(outcomes))
+    header = "Problems", "Count", "Fit ≥ 0.9", "Identifiable", "Of those, succeeded"
+    report(
+        "stress", (*header, "Ok but wrong", "Failed", "Not finite", "Slowest, s"), rows(outcomes)
+    )
 
 
 def run_all(seeds):

@@ -57,8 +57,10 @@ def _ranked(x: Float[Array, "*shape draws"], rank: Array) -> Float[Array, "*shap
 
     XLA sorts slowly, but picks the few greatest of some float32 numbers fast.
     """
-    size = jax.lax.stop_gradient(jnp.abs(x).max(axis=-1, keepdims=True))
-    keys = jax.lax.stop_gradient(x / jnp.where(size > 0, size, 1)).astype(jnp.float32)
+    # A typical size, since one vast draw must not flush the others to zero.
+    sizes = jax.lax.stop_gradient(jnp.abs(x[..., :4]))
+    size = jnp.min(sizes, axis=-1, keepdims=True, where=sizes > 0, initial=jnp.inf)
+    keys = jax.lax.stop_gradient(x / jnp.where(size < jnp.inf, size, 1)).astype(jnp.float32)
 
     def among(most: int) -> Array:
         places = jnp.minimum(rank.astype(int) + jnp.arange(2), most - 1)
@@ -67,4 +69,4 @@ def _ranked(x: Float[Array, "*shape draws"], rank: Array) -> Float[Array, "*shap
 
     few, half = (min(x.shape[-1] // n + 2, x.shape[-1]) for n in (36, 2))
     found = jax.lax.cond(rank < few - 1, lambda: among(few), lambda: among(half))
-    return jnp.where(jnp.isnan(size[..., 0]), jnp.nan, found)
+    return jnp.where(jnp.isnan(x).any(axis=-1), jnp.nan, found)

@@ -79,6 +79,11 @@ def as_rows(signal: Float[Array, "time *channels"]) -> Float[Array, "channels ti
     return signal.reshape(len(signal), -1).T
 
 
+def joined(signals: Sequence[Any]) -> Any:
+    """End to end on the host, in float64, with a row for each channel."""
+    return np.atleast_2d(np.concatenate(signals, dtype=float).T)
+
+
 def as_past(past: Any) -> Float[Array, "lags *inputs"] | None:
     if past is None:
         return None
@@ -139,6 +144,8 @@ class Data(eqx.Module):
         self.dt = as_floats(1.0 if dt is None else dt, "dt")
         self.past, self.x0 = as_past(past), as_arrays(x0, "x0")
         names = names or [_own_names(*pair) for pair in zip((u, y), NAMES, strict=True)]
+        if isinstance(names, str) or len(names) != 2:
+            raise ValueError(f'names must be a pair, such as ("u", ["y1", "y2"]), not {names}.')
         inputs, outputs = (name if isinstance(name, str) else tuple(name) for name in names)
         self.names, self.units = (inputs, outputs), tuple(sorted(dict(units or {}).items()))
         if len(self.u) != len(self.y):
@@ -215,7 +222,24 @@ def as_experiments(data: Data | Sequence[Data]) -> Experiments:
     if len({(e.u.shape[1:], e.y.shape[1:]) for e in experiments}) > 1:
         shapes = [(e.u.shape, e.y.shape) for e in experiments]
         raise ValueError(f"Experiments must have the same channels, but u and y are {shapes}.")
+    for other in experiments[1:]:
+        require_labels_agree(experiments[0], other)
     return experiments
+
+
+def require_labels_agree(first: Data, other: Data) -> None:
+    """Two records of one system may name their channels differently, but not in another order."""
+    ours, theirs = ([*e.labels[0], *e.labels[1], "time"] for e in (first, other))
+    require_order(ours[:-1], theirs[:-1])
+    for a, b in zip(ours, theirs, strict=True):
+        units = dict(first.units).get(a), dict(other.units).get(b)
+        if all(units) and units[0] != units[1]:
+            raise ValueError(f"{b} is in {units[1]} here, but {a} was in {units[0]}. Convert one.")
+
+
+def require_order(expected: Sequence[str], given: Sequence[str]) -> None:
+    if list(given) != list(expected) and sorted(given) == sorted(expected):
+        raise ValueError(f"The channels are {list(given)}, but must be in the order {expected}.")
 
 
 def unnamed(experiments: Experiments) -> Experiments:

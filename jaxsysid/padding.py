@@ -8,6 +8,8 @@ import numpy as np
 from jaxsysid._tools import replace, take
 from jaxsysid.data import NAMES, Data, Experiments
 
+SHORTEST = 512  # samples, for a block model
+
 
 def rung(length: int, least: int = 1) -> int:
     """The length to pad to. The longer a record, the more its padding costs beside compiling."""

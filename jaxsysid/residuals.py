@@ -31,8 +31,10 @@ def _p(value: float) -> str:
 
 def tested(errors: np.ndarray, inputs: np.ndarray) -> Tests:
     """NaN marks an error that is left out. `inputs` has a row for each."""
-    correlations, pairs = autocorrelation(errors, LAGS)
-    count = np.isfinite(errors).sum()
+    known = np.isfinite(errors)
+    count, sparse = known.sum(), np.sum(known[1:] & known[:-1]) < known.sum() / 4
+    # An output that is logged more slowly than its input has lags of its own.
+    correlations, pairs = autocorrelation(errors[known] if sparse else errors, LAGS)
     statistic = count * (count + 2) * np.sum(correlations**2 / np.maximum(pairs, 1))
     white = float(scipy.special.chdtrc(max(np.count_nonzero(pairs), 1), statistic))
     scores = [input_correlation(errors, u) for u in inputs if np.ptp(u)]

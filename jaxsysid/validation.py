@@ -8,18 +8,27 @@ import numpy as np
 
 from jaxsysid._compiling import hurried
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import Data, Experiments, as_experiments, as_rows, each_output, unnamed
+from jaxsysid.data import (
+    NAMES,
+    Data,
+    Experiments,
+    as_experiments,
+    as_rows,
+    each_output,
+    joined,
+    unnamed,
+)
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import is_small
 from jaxsysid.fitting import blocks, running
 from jaxsysid.models.structures import Linear
 from jaxsysid.padding import padded
 from jaxsysid.residuals import Tests, tested
-from jaxsysid.summary.comparison import joined
 from jaxsysid.summary.layout import Summary
 from jaxsysid.summary.validation import summarised
 
 FEWEST = 8  # samples to score
+STRETCH = 64  # samples in a row, which not even counts repeat by chance
 WILD = 3  # times the range of the fitted outputs, outside it: such as a logger's −9999
 
 
@@ -76,7 +85,7 @@ def validate(estimate: Estimate, data: Data | Sequence[Data], level: float = 0.9
     given, scored, runs, beyond = as_experiments(data), [], [], []
     for e in given:
         estimate.require_alike(e)
-        run, start = estimate.free_run(e, checked_level(level))
+        run, start = estimate.run_beside(e, checked_level(level))
         early = (np.arange(len(e.y)) < start).reshape(-1, *[1] * (e.y.ndim - 1))
         scored.append(e.with_outputs(np.where(early, np.nan, e.y)))
         runs.append(jax.device_get(run.band))
@@ -93,7 +102,8 @@ def validate(estimate: Estimate, data: Data | Sequence[Data], level: float = 0.9
         wild &= np.abs(y[k] - value[k]) > WILD * (high - low)
         wild &= wild.sum() < 0.1 * np.isfinite(y[k]).sum()
         known = np.isfinite(y[k]) & ~wild
-        name, measured = estimate.data[0].labels[1][k], y[k, known]
+        named = estimate.data[0] if given[0].names == NAMES else given[0]
+        name, measured = named.labels[1][k], y[k, known]
         if len(measured) < FEWEST or not np.ptp(measured):
             raise ValueError(
                 f"{name} has {len(measured)} samples to score. At least {FEWEST} are needed, and "
@@ -139,15 +149,21 @@ def _linear(training: Experiments, given: Experiments) -> np.ndarray | None:
 
 def _seen(given: Experiments, fitted: Experiments) -> bool:
     """Whether a tenth or more of the stretches of these records are among the fitted ones."""
+    measured = [_measured(own) for own in (given, fitted)]
+    window = min(STRETCH, *(own.shape[1] for own in measured))
+    weights = np.random.default_rng(0).random((len(measured[0]), window))
 
-    def stretches(experiments: Experiments) -> np.ndarray:
-        signals = np.vstack(
-            [joined([e.y for e in experiments]), joined([e.u for e in experiments])]
-        )
-        known = np.isfinite(signals[0])
-        mixed = np.nansum(signals[:, known] * np.pi ** np.arange(len(signals))[:, None], axis=0)
-        windows = np.lib.stride_tricks.sliding_window_view(mixed, min(FEWEST, len(mixed)))
-        windows = windows[np.ptp(windows, axis=1) > 0]  # any record may rest
-        return np.asarray(sum(np.e**-k * column for k, column in enumerate(windows.T)))
+    def stretches(signals: np.ndarray) -> np.ndarray:
+        """A number for each that moves, since any record may rest."""
+        views = np.lib.stride_tricks.sliding_window_view(signals, window, axis=1)
+        sums = sum(weight * views[row, :, k] for (row, k), weight in np.ndenumerate(weights))
+        return np.asarray(sums)[np.ptp(views[0], axis=1) > 0]
 
-    return bool(np.isin(own := stretches(given), stretches(fitted)).sum() > 0.1 * len(own))
+    own, theirs = map(stretches, measured)
+    return bool(np.isin(own, theirs).sum() > 0.1 * len(own))
+
+
+def _measured(experiments: Experiments) -> np.ndarray:
+    """The outputs above the inputs, where any was measured."""
+    y, u = joined([e.y for e in experiments]), joined([e.u for e in experiments])
+    return np.nan_to_num(np.vstack([y, u])[:, np.isfinite(y).any(axis=0)])

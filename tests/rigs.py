@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsysid as sid
+from jaxsysid._tools import replace
 
 SAVED = Path(__file__).with_name("saved")
 PLANT = sid.systems.plant("saturation", radius=(0.4, 0.5), seed=2)
@@ -54,12 +55,26 @@ def grey():
     return sid.fit(tank(), filling(0), sid.IterativeLearning(sid.criteria.Squared()))
 
 
+def blocks():
+    """No fit: every other kind of block at random values, to pin what its coefficients mean."""
+    kernels = [getattr(sid.kernels, name)() for name in ("TC", "DC", "StableSpline", "Resonant")]
+    filters = sid.Rational(2, lags=16), *(sid.FIR(3, kernel=kernel) for kernel in kernels)
+    curves = sid.Monotone(8), sid.GaussianProcess(8), sid.PiecewiseLinear(4), sid.Legendre(2)
+    branches = sid.Parallel(*filters, *curves, sid.Offset())
+    model = sid.Cascade(branches, noise=sid.noise.StudentT(order=2))
+    draws = np.random.default_rng(0).normal(0.3, 0.1, (1, 8, model.size)).astype(np.float32)
+    extents = np.tile([0.0, 10.0], (len(model.blocks), 1))
+    return replace(
+        wiener(), model=model.with_coefficients(draws[0, 0]), draws=draws, extents=extents
+    )
+
+
 def results(estimate):
     """What a user could ask of either."""
-    u = estimate.data[0].u[::-1]
+    u = estimate.data[0].u[::-1][:50]
     bands = [estimate.run(u, None, 0.9, noise).band for noise in (False, True)]
     if isinstance(estimate.model, sid.Cascade):
-        bands += [estimate.impulse_response(), estimate.nonlinearity(np.linspace(7, 9, 5))]
+        bands += [estimate.impulse_response(0)]
     else:
         bands += estimate.parameters().values()
     return np.concatenate([np.ravel(part) for band in bands for part in band])
@@ -71,7 +86,7 @@ if __name__ == "__main__":
     from jaxsysid.io import saving, schema
 
     (folder := SAVED / str(saving.VERSION)).mkdir(parents=True)
-    for fit in wiener, grey:
+    for fit in wiener, grey, blocks:
         sid.save(folder / f"{fit.__name__}.npz", fit())
         np.save(folder / f"{fit.__name__}-results.npy", results(fit()))
     fields = {name: " ".join(sorted(schema.fields(kind))) for name, kind in schema.TYPES.items()}

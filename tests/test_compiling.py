@@ -66,6 +66,7 @@ def test_a_long_records_segments_add_up_to_numpys_whole(x64):
 )
 def test_band_ends_are_numpys_quantiles(level, unit, seed):
     draws = unit * np.random.default_rng(seed).normal(size=(256, 5)).astype(np.float32)
+    draws[7] *= np.float32(1e15) if level < 0.99 else 1
     band = around(np.median(draws, axis=0), draws, level)
     expected = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
     np.testing.assert_allclose([band.lower, band.upper], expected, rtol=1e-4)

@@ -93,3 +93,14 @@ sid.fit(sid.FIR(2), sid.Data(u, 2 * u), sid.MAP())
 assert before.items() <= jax.config.values.items()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_records_of_one_system_must_agree_in_units_and_order():
+    u, y = np.arange(8.0).reshape(4, 2), np.arange(4.0)
+    first = sid.Data(u, y, names=(["a", "b"], "y"), units={"y": "l/s"})
+    for other, message in (
+        (sid.Data(u, y, names=(["b", "a"], "y")), "in the order"),
+        (sid.Data(u, y, names=(["c", "d"], "z"), units={"z": "l/min"}), "z is in l/min"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            sid.split([first, other])

@@ -104,6 +104,13 @@ def test_gross_errors_are_left_out_and_named(error):
     assert "gross errors were left out, at rows 400, 650," in str(estimate)
 
 
+def test_a_loggers_mark_is_left_out_however_often_it_comes():
+    marked = np.random.default_rng(0).random(1000) < 0.4
+    estimate = fit(sid.Data(DATA.u, np.where(marked, -9999, DATA.y)))
+    assert np.array_equal(estimate.weights[0] == 0, marked)
+    assert free_run_fit(SATURATING, estimate) > 0.95
+
+
 def test_the_extremes_of_a_steep_nonlinearity_are_kept():
     system = Plant(SATURATING.taps, lambda w: np.exp(1.5 * w), 0.5)
     data, _ = system.record(noise=0.02)

@@ -45,6 +45,20 @@ def test_files_as_people_save_them(tmp_path, name):
     assert data.dt == 1
 
 
+@pytest.mark.parametrize(
+    ("content", "u"),
+    [
+        ("phase,volts,flow\nstep1,1,2\nstep1,2,3\nrest,3,4\n", "volts"),
+        ("volts,flow,a,b\n1,2,warm\n2,3,7,8\n3,4,7,8\n", "volts"),
+        ("volts\n1\n2\n3\n", "volts"),
+        ("when,volts\n2024-05-01 10:00:00,1\n2024-05-01 10:00:01,2\n2024-05-01 10:00:02,3", 1),
+        ("0,1\n1.0,2\n2.0,3\n3.0,4\n", 0),
+    ],
+)
+def test_no_row_is_lost_or_gained(tmp_path, content, u):
+    assert read(tmp_path, content, u, None).u.tolist() == [1, 2, 3]
+
+
 def test_columns_go_by_position_too(tmp_path):
     assert read(tmp_path, CLEAN, 1, "2").names == ("volts", "flow")
     assert read(tmp_path, CLEAN.partition("\n")[2], 1, 2).u.tolist() == [1.5, 2, 0.25]
@@ -70,6 +84,9 @@ def test_an_empty_output_is_a_missing_sample(tmp_path):
         ("wall time volts flow\n0 1 2\n1 2 3", "4 names over 3 columns"),
         (CLEAN.replace("1.5", "1,5"), "line 2 has 4 cells under 3 names"),
         (SEMICOLONS.replace("1,5", "1.234"), "line 2.*both points and commas"),
+        ("volts;flow\n1,5;999\n2,5;1.000\n", "line 3.*both points and commas"),
+        ("t volts flow z\n0 1 2 3\n1 2   9\n2 3 4 5\n", "line 3 has 3 of 4 cells"),
+        ('volts,flow,note\n1,2,a\n2,3,"on\n3,4,b\n4,5,c\n', "quote left open after line 2"),
         ("", "no text table"),
         ("volts,flow\n", "no text table"),
         (bytes(range(256)) * 9, "text table"),
@@ -188,6 +205,8 @@ def test_structs_matrices_and_what_cannot_be_read(tmp_path):
     for name, message in ("wide", "Time must be the first"), ("z", "differ in length"):
         with pytest.raises(ValueError, match=message):
             sid.read(path, name, "y")
+    scipy.io.savemat(path, {"a": {"t": TIME, "u": U}, "b": {"t": 5 * TIME, "u": U}}, False)
+    assert sid.read(path, "b.u", None).dt == 0.5
     np.savez(path := tmp_path / "rig.npz", u=np.array([print, 1], object), y=Y[:2])
     with pytest.raises(ValueError, match="pickle"):
         sid.read(path, "u", "y")
@@ -199,6 +218,8 @@ def test_data_frames_bring_their_names_times_and_missing_values():
     for data in sid.Data(frame[["volts"]], frame["flow"]), sid.read(frame, "VOLTS", "flow"):
         assert data.names == ("volts", "flow") and data.dt == 0.1
         np.testing.assert_array_equal([data.u, data.y], [U, [1, np.nan, 3, 4]])
+    with pytest.raises(ValueError, match="another column's name"):
+        sid.read(pd.DataFrame({1: U, 2: Y, 3: Y}), 1, 2)
     with pytest.raises(ValueError, match=r"Row 2 .*a gap"):
         sid.Data(U[:3], frame["flow"].iloc[[0, 1, 3]])
 

@@ -30,3 +30,8 @@ def test_false_alarms_are_as_rare_as_stated(pole, missing):
 def test_a_missed_lag_of_one_input_is_found():
     e, *u = np.random.default_rng(2).normal(size=(3, 500))
     assert judged(e + 0.3 * np.roll(u[1], 30), np.array(u)).unrelated < 0.001
+
+
+def test_a_slowly_logged_output_is_tested_on_its_own_samples():
+    errors = np.where(np.arange(2500) % 25, np.nan, np.sin(np.arange(2500) / 100))
+    assert judged(errors, np.zeros((0, 2500))).white < 0.001

@@ -59,6 +59,8 @@ def test_a_changed_plant_and_a_wild_sample_are_told_apart():
     assert "errors follow the input" in str(found) and "too narrow" in str(found)
     with pytest.raises(ValueError, match=r"dt is 0\.5"):
         sid.validate(wiener(), sid.Data(fresh.u, y, 0.5))
+    with pytest.raises(ValueError, match="dt is 1"):
+        sid.validate(wiener(), sid.Data(fresh.u, y, units={"time": "s"}))
 
 
 def test_a_grey_box_finds_the_state_of_a_fresh_record():
@@ -132,14 +134,24 @@ def test_a_loaded_estimate_gives_identical_results(tmp_path, fit, like):
     assert str(loaded) == str(fit()) and list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize(("name", "like"), [("wiener", None), ("grey", tank())])
-def test_version_1_files_open(name, like):
-    loaded = sid.load(rigs.SAVED / f"1/{name}.npz", like)
+@pytest.mark.parametrize(
+    ("name", "like", "x64"),
+    [
+        ("wiener", None, False),
+        ("blocks", None, False),
+        ("grey", tank(), False),
+        ("grey", tank(), True),
+    ],
+)
+def test_version_1_files_open(name, like, x64):
+    with jax.enable_x64(x64):
+        found = rigs.results(sid.load(rigs.SAVED / f"1/{name}.npz", like))
     expected = np.load(rigs.SAVED / f"1/{name}-results.npy")
-    np.testing.assert_allclose(rigs.results(loaded), expected, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_no_class_has_changed_its_fields_without_a_new_version():
+    assert sid.Status.OK == 0 and sid.Status.DIVERGED == 8 and sid.Status.NOT_COUNTS == 14
     recorded = json.loads((rigs.SAVED / f"{saving.VERSION}/fields.json").read_text())
     assert recorded == {
         name: " ".join(sorted(schema.fields(schema.TYPES[name]))) for name in recorded
@@ -162,18 +174,32 @@ def test_another_model_is_refused(like, message):
         sid.load(rigs.SAVED / "1/grey.npz", like)
 
 
-def test_every_block_and_noise_comes_back(tmp_path, key):
-    kernels = [getattr(sid.kernels, name)() for name in ("TC", "DC", "StableSpline", "Resonant")]
-    curves = sid.Monotone(8), sid.GaussianProcess(8), sid.PiecewiseLinear(4), sid.Legendre(2)
-    own = sid.Basis([jnp.tanh]), sid.Network(eqx.nn.MLP(1, 1, 4, 1, key=key))
-    blocks = sid.Rational(2, lags=16), *(sid.FIR(3, kernel=kernel) for kernel in kernels)
-    for noise in sid.noise.StudentT(order=2), sid.noise.Poisson(), sid.noise.Bernoulli():
-        model = sid.Cascade(sid.Parallel(*blocks, sid.Offset()), *curves, *own, noise=noise)
-        saved = replace(wiener(), model=model, status=np.int32(sid.Status.STUCK_CHAIN))
-        sid.save(tmp_path / "rig.npz", saved)
-        loaded = sid.load(tmp_path / "rig.npz", like=model)
-        assert jax.tree.structure(loaded) == jax.tree.structure(saved)
-        jax.tree.map(np.testing.assert_allclose, loaded, saved)
+def test_a_network_and_a_basis_come_back_against_their_model(tmp_path):
+    def model(seed, width=4, function=jnp.tanh):
+        network = eqx.nn.MLP(1, 1, width, 1, key=jax.random.key(seed))
+        return sid.Cascade(network, sid.Basis([function]), noise=sid.noise.Poisson())
+
+    sid.save(path := tmp_path / "rig.npz", saved := replace(wiener(), model=model(0)))
+    jax.tree.map(np.testing.assert_array_equal, sid.load(path, like=model(1)), saved)
+    for other, message in (model(0, width=5), "shapes"), (model(0, 4, jnp.sin), "other results"):
+        with pytest.raises(ValueError, match=message):
+            sid.load(path, like=other)
+
+
+def test_a_small_state_or_a_later_experiment_shows_a_wrong_model(tmp_path):
+    def model(rate=0.01, limit=9.0):
+        def step(x, u, p):
+            return [x[0], x[1] + rate * (1e-3 * jnp.clip(u, -limit, limit) - x[1])]
+
+        return sid.StateSpace(step, lambda x, u, p: x[1], {"k": 1.0}, [1e5, 0.0])
+
+    first = rigs.filling(0)
+    data = first, sid.Data(first.u + 3, first.y, 0.1)
+    saved = replace(grey(), model=model(), data=data, weights=grey().weights * 2)
+    sid.save(path := tmp_path / "rig.npz", saved)
+    for other in model(rate=0.011), model(limit=2.0):
+        with pytest.raises(ValueError, match="other results"):
+            sid.load(path, other)
 
 
 def test_the_users_fields_go_by_name(tmp_path):

@@ -13,6 +13,7 @@ import jaxsysid as sid
 from jaxsysid.cli import options, terminal
 from jaxsysid.cli.options import AnyStructure, NoiseName, written
 from jaxsysid.io.files import replacing
+from jaxsysid.methods.saem import USUAL_DRAWS
 from jaxsysid.models.structures import NAMED
 
 FIGURES = (".png", ".pdf", ".svg")
@@ -34,6 +35,7 @@ def fit(
     ] = AnyStructure["wiener"],
     noise: options.Noise = NoiseName["gaussian"],
     hold_out: options.HoldOut = 0.25,
+    draws: Annotated[int, Option(help="From each of four chains.")] = USUAL_DRAWS,
     seed: options.Seed = 0,
     save: Annotated[Path | None, written("The model, with its data.", "FILE-fit.npz")] = None,
     figure: Annotated[Path | None, written("An overview.", "FILE-fit.png")] = None,
@@ -48,21 +50,29 @@ def fit(
         targets = [(save, (".npz",)), (figure, FIGURES), (report, (".html", ".htm"))]
         options.check_targets(files, targets := [*targets, (export, (".mat", ".npz"))])
         data = list(map(options.Reading(inputs, outputs, dt, time, no_time, past).read, files))
-        key, own_noise = jax.random.key(seed), options.NOISES[noise]()
+        key, method, own_noise = (
+            jax.random.key(seed),
+            sid.SAEM(draws=draws),
+            options.NOISES[noise](),
+        )
         with terminal.stages() as stage:
             selection, validation, remarks = None, None, []
             structure = options.STRUCTURES.get(model)
             training, test = sid.split(data, hold_out) if hold_out else (data, None)
             if structure is None:  # the held-out part has no say in the choice
-                selection = sid.select(training, key=key, noise=own_noise, progress=stage)
+                selection = sid.select(
+                    training, None, method, key=key, noise=own_noise, progress=stage
+                )
                 structure = NAMED[selection.winner]
             chosen = structure(noise=own_noise)
-            estimate = sid.fit(chosen, data, key=key, progress=stage)
+            estimate = sid.fit(chosen, data, method, key=key, progress=stage)
             sid.save(save, estimate)
             if test is not None:
                 stage(f"Validating: fitting again without the last {hold_out:.0%}")
                 try:
-                    early = selection.best if selection else sid.fit(chosen, training, key=key)
+                    early = (
+                        selection.best if selection else sid.fit(chosen, training, method, key=key)
+                    )
                     remark = f", by a fit without the last {hold_out:.0%}"
                     validation = sid.validate(early, test)._replace(remark=remark)
                 except ValueError as error:

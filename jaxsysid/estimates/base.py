@@ -15,7 +15,14 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsysid._compiling import compiled
 from jaxsysid._tools import Scalar, epsilon, import_late, is_traced, replace
 from jaxsysid.band import Band, checked_level
-from jaxsysid.data import SAME_STEP, Data, Experiments, require_finite
+from jaxsysid.data import (
+    SAME_STEP,
+    Data,
+    Experiments,
+    require_finite,
+    require_labels_agree,
+    require_order,
+)
 from jaxsysid.estimates import extents
 from jaxsysid.estimates.extents import ExtrapolationWarning
 from jaxsysid.status import FitError, Status
@@ -96,6 +103,8 @@ class Estimate(eqx.Module):
         from. With no input, `u` is the number of samples.
         """
         self.raise_if_failed()
+        if hasattr(u, "columns"):
+            require_order(self.data[0].labels[0], list(map(str, u.columns)))
         band, beyond = self.run(u, past, checked_level(level), noise, **start)
         for statement in beyond[:1]:
             warnings.warn(statement.capitalize()[0] + statement[1:], ExtrapolationWarning, 2)
@@ -106,7 +115,7 @@ class Estimate(eqx.Module):
         """`simulate`, with its warnings as a result."""
 
     @abc.abstractmethod
-    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
         """For the measurements of any record, and how many samples it takes to find the state."""
 
     def require_alike(self, data: Data) -> None:
@@ -114,15 +123,17 @@ class Estimate(eqx.Module):
         if not isinstance(data, Data):
             raise TypeError(f"data must be one Data(u, y), not a {type(data).__name__}.")
         first = self.data[0]
-        for name, own, fitted in ("u", data.u, first.u), ("y", data.y, first.y):
-            if own.shape[1:] != fitted.shape[1:]:
+        for name, own, theirs in ("u", data.u, first.u), ("y", data.y, first.y):
+            if own.shape[1:] != theirs.shape[1:]:
                 raise ValueError(
-                    f"{name} has the shape {own.shape}, but the fitted one had {fitted.shape}."
+                    f"{name} has the shape {own.shape}, but the fitted one had {theirs.shape}."
                 )
+        require_labels_agree(first, data)
         require_finite(u=data.u, past=data.past, x0=data.x0)
         # An unstated dt is 1, and is taken to be the fitted one.
         steps = data.dt, first.dt
-        if not is_traced(steps) and data.dt != 1 and not np.isclose(*steps, SAME_STEP, 0):
+        stated = not is_traced(steps) and (data.dt != 1 or "time" in dict(data.units))
+        if stated and not np.isclose(*steps, SAME_STEP, 0):
             raise ValueError(f"dt is {data.dt:g}, but the model was fitted with {first.dt:g}.")
 
     def prefixed(self) -> list[tuple[str, Any]]:
@@ -167,8 +178,8 @@ class Estimate(eqx.Module):
     def plot(self, *panels: str) -> "Figure":
         """A matplotlib figure: an overview, or these panels.
 
-        They are "fit", "impulse", "step", "bode", "nonlinearity", "parameters", "residuals",
-        "density", "correlation" and "convergence", as far as the model has them.
+        They are "fit", "impulse", "step", "bode", "magnitude", "nonlinearity", "parameters",
+        "residuals", "density", "correlation" and "convergence", as far as the model has them.
         """
         import matplotlib.pyplot as plt  # slow to import
 

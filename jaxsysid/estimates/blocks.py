@@ -21,9 +21,8 @@ from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.fir import Filter
 from jaxsysid.models.static import Static
 
-SHORTEST = 512  # samples, that an input is padded to
 SETTLED = 1e-4  # of a variance
-SEGMENT = 4096  # samples simulated at a time, so that memory does not grow as draws × samples
+AT_A_TIME = 4096  # samples of a simulation, so that memory does not grow as draws × samples
 
 
 class FrequencyResponse(NamedTuple):
@@ -63,13 +62,15 @@ class BlockEstimate(Estimate):
         else:
             # Padded on the host, so that inputs of any length share a few programs.
             whole = with_past(np.asarray(u), jax.device_get(past), self.model.memory, np)
-            whole = padding.rows([whole], self.model.memory + padding.rung(len(u), SHORTEST))[0]
+            whole = padding.rows(
+                [whole], self.model.memory + padding.rung(len(u), padding.SHORTEST)
+            )[0]
             band, reached = jax.device_get(_simulate(self._bare, whole, level, own, len(u)))
             band = jax.device_put(take(band, slice(len(u))))
             beyond = self._beyond_inputs(u) + self._beyond_curves(reached)
         return Run(self.measured(band, level) if noise and not own else band, beyond)
 
-    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
         run = self.run(data.u, data.past, level, True)
         if data.past is not None:
             return run, 0
@@ -180,7 +181,7 @@ def _simulate(
     """For an input that begins with its past: the band, and the extents of so many samples."""
     model = posterior.model
     samples = len(u) - model.memory
-    length = min(samples, SEGMENT)
+    length = min(samples, AT_A_TIME)
     padded = jnp.pad(u, [(0, -samples % length)] + [(0, 0)] * (u.ndim - 1), mode="edge")
 
     def segment(start: Array) -> Band:

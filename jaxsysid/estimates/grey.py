@@ -106,7 +106,7 @@ class GreyEstimate(Estimate):
             self._finite(spread.simulate, fitted, u, past, level), u, level, noise
         )
 
-    def free_run(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
         known = np.isfinite(as_rows(data.y))
         for i, e in enumerate(self.data):
             # Outputs held out of a fitted record follow from that record's own initial state.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxsysid import record
+from jaxsysid import padding, record
 from jaxsysid._compiling import compiled, meanwhile
 from jaxsysid._tools import is_traced, replace, under_trace
 from jaxsysid.data import Data, Experiments, each_output, unnamed
@@ -32,7 +32,7 @@ from jaxsysid.status import FitError, Progress, Status, first_failure
 
 COPIES = 2  # of its entries that a fit holds at once
 MOST_CHANNELS = 16
-SHORTEST = 512  # samples, that a fit is padded to
+SHORTEST = padding.SHORTEST
 CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
 
 

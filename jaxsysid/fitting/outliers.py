@@ -14,6 +14,7 @@ from jaxsysid.fitting import sizes
 from jaxsysid.fitting.running import free_run
 from jaxsysid.methods.mode import Mode
 
+VARIED = 8  # distinct values, that make a bulk
 FAR = 5  # standard deviations of the noise
 
 
@@ -23,8 +24,7 @@ def left_out(best_mode: Callable[[Experiments], Mode], experiments: Experiments)
     known = np.isfinite(y)
     if not known.any():
         return experiments
-    low, high = np.quantile(y[known], [0.05, 0.95])
-    suspect = known & ((y < 2 * low - high) | (y > 2 * high - low))
+    suspect = _suspects(y, known)
     if not suspect.any():
         return experiments
     wary = jax.device_get(best_mode(_without(experiments, suspect)))
@@ -42,6 +42,14 @@ def left_out(best_mode: Callable[[Experiments], Mode], experiments: Experiments)
         return experiments
     suspect[suspect] = wrong
     return _without(experiments, suspect)
+
+
+def _suspects(y: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Those far outside the bulk. One extreme value, as a logger's mark, may be most of a record."""
+    rest = y[known & (y > np.nanmin(y)) & (y < np.nanmax(y))]
+    bulks = [y[known]] + [rest] * (len(np.unique(rest)) >= VARIED)
+    fences = (np.quantile(bulk, [0.05, 0.95]) for bulk in bulks)
+    return known & np.any([(y < 2 * a - b) | (y > 2 * b - a) for a, b in fences], axis=0)
 
 
 def _evidence(mode: Mode, samples: int) -> float:

@@ -41,10 +41,18 @@ class _Judged(NamedTuple):
     rows: Float[Array, "size time"]  # their products are each sample's pull on another's fit
 
 
+class _Trial(NamedTuple):
+    mode: Mode
+    likelihood: float
+    optimism: float  # how much of that cross-validation takes away
+    time: float  # for which the errors that it leaves are correlated
+    error: float
+
+
 def ranked(
     models: list[Cascade], experiments: Experiments, held_out: bool, report: Progress
 ) -> list[Entry]:
-    """All are judged on the same samples.
+    """Their likelihoods are those of the same samples.
 
     The evidence charges a model for its unknowns as if errors were independent. A flexible one can
     absorb correlated errors at little such cost, so as they grow, cross-validation takes over.
@@ -64,18 +72,19 @@ def ranked(
             unseen = _cross_validated(residual, fit.rows[:, fit.known])
         optimism = len(unseen) / 2 * np.log((unseen @ unseen + 1e-9) / (residual @ residual + 1e-9))
         error = np.sqrt(np.mean(fit.errors[fit.known].astype(float) ** 2)) / spread
-        trials.append((mode, float(fit.likelihood), optimism, correlation_time(unseen), error))
-    time = max(trials, key=lambda trial: np.nan_to_num(trial[1] - trial[2], nan=-np.inf))[3]
-
-    def entry(mode: Mode, likelihood: float, optimism: float, _: float, error: float) -> Entry:
-        occam = 0.0 if held_out else float(mode.evidence) - float(mode.likelihood)
-        charge = (1 - 1 / time) * optimism - occam / time
-        score = (likelihood - charge) / time - PARSIMONY * sum(
-            b.size > 1 for b in mode.model.blocks
+        trials.append(
+            _Trial(mode, float(fit.likelihood), optimism, correlation_time(unseen), error)
         )
-        return Entry(str(mode.model), np.nan_to_num(score, nan=-np.inf, neginf=-np.inf), error)
+    time = max(trials, key=lambda t: np.nan_to_num(t.likelihood - t.optimism, nan=-np.inf)).time
 
-    return [entry(*trial) for trial in trials]
+    def entry(trial: _Trial) -> Entry:
+        model, occam = trial.mode.model, float(trial.mode.evidence - trial.mode.likelihood)
+        charge = 0.0 if held_out else (1 - 1 / time) * trial.optimism - occam / time
+        blocks = sum(block.size > 1 for block in model.blocks)
+        score = (trial.likelihood - charge) / time - PARSIMONY * blocks
+        return Entry(str(model), np.nan_to_num(score, nan=-np.inf, neginf=-np.inf), trial.error)
+
+    return list(map(entry, trials))
 
 
 def _cross_validated(residual: np.ndarray, rows: np.ndarray) -> np.ndarray:

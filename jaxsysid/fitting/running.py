@@ -9,10 +9,14 @@ from jaxsysid.models.cascade import Cascade
 from jaxsysid.padding import padded
 
 
-def free_run(model: Cascade, data: Data, block: int = -1) -> np.ndarray:
-    """A point model's output, or the input of one of its blocks."""
+def free_run(model: Cascade, data: Data) -> np.ndarray:
+    return signals(model, data)[-1]
+
+
+def signals(model: Cascade, data: Data) -> list[np.ndarray]:
+    """The input of each block, and then the output."""
     (own,) = padded((data,), 1)
-    return np.asarray(_signals(model, own.u, own.past)[block])[-len(own.u) :][: len(data.u)]
+    return [np.asarray(x)[-len(own.u) :][: len(data.u)] for x in _signals(model, own.u, own.past)]
 
 
 @compiled()

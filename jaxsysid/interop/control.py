@@ -66,6 +66,7 @@ def control_linearisation(estimate: Estimate, u: Any = None, x: Any = None) -> A
         (a, b), (c, d) = jax.jacfwd(step, (0, 1))(jnp.asarray(state), jnp.asarray(u), 0)
         system = control.ss(*map(np.asarray, (a, b, c, d)), float(first.dt))
     else:
+        estimate.simulate(u[None])  # it warns of a point beyond the data
         rows = [_linearised(own.model, u, float(first.dt)) for _, own in estimate.prefixed()]
         system = control.append(*rows) * np.tile(np.eye(len(u)), (len(rows), 1))
     return control.ss(system, **_names(estimate))

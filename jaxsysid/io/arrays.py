@@ -59,7 +59,15 @@ class Arrays(Columns):
                 return matrix
             if len(fields := [i for i, name in keys if name.endswith(f".{wanted}")]) == 1:
                 return fields
+        if all(np.ndim(values) > 1 or np.size(values) == 1 for values in self._values):
+            self.numbers(0)  # no column can be taken, and this says why
         return super().find(column)
+
+    def beside(self, signals: list[int]) -> list[int]:
+        """Those in the signal's own struct, and then in the ones around it."""
+        holders = {i: "".join(self.names[i].rpartition(".")[:2]) for i in super().beside(signals)}
+        own = [i for i, holder in holders.items() if self.names[signals[-1]].startswith(holder)]
+        return sorted(own, key=lambda i: -len(holders[i]))
 
     def numbers(self, position: int) -> np.ndarray:
         name = f"{self.name(position)!r} in {self.origin}"

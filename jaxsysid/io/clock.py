@@ -10,17 +10,18 @@ import numpy as np
 from jaxsysid import stamps
 from jaxsysid.io.columns import Columns, bare
 
-REMEDY = (
-    "Fill a gap with rows that have no output, or split the file there. To ignore the stamps, "
-    "give dt and time=False (--no-time)."
-)
+IGNORING = "To ignore the stamps, give dt and time=False (--no-time)."
+REMEDY = f"Fill a gap with rows that have no output, or split the file there. {IGNORING}"
 _SUFFIX = r"(?:[ _/](?:in )?(ns|us|µs|ms|s|secs?|seconds|min|minutes|h|hours))?"
 _TIME = re.compile(
-    rf"(?:(?:date|elapsed)?[ _/-]?time[ _-]?(?:stamps?)?|elapsed|zeit|temps){_SUFFIX}"
+    rf"(?:(?:date|elapsed)?[ _/-]?time[ _-]?(?:stamps?)?|elapsed|tout|zeit|temps){_SUFFIX}"
 )
-_PERHAPS = re.compile(rf"(?:t|ts|secs?|seconds|ms|millis){_SUFFIX}")  # T may be a temperature
+_PERHAPS = re.compile(
+    rf"(?:t|ts|x_value|secs?|seconds|ms|millis){_SUFFIX}"
+)  # T may be a temperature
 _DATE = re.compile(r"\d+([-/.])(\d+|[a-z]{3,9})\1\d+|\b[a-z]{3,9}\.?,? (\d\d?,? )?\d{4}", re.I)
 _HOUR = re.compile(r"\d:\d\d")
+_DURATION = re.compile(r"[\d.]+ ?[a-z]+")
 _MINUTES = re.compile(r"\d+:\d\d[.,]\d+")  # as spreadsheets save a short time
 
 Step = tuple[float | None, str]  # with its unit
@@ -28,7 +29,7 @@ Step = tuple[float | None, str]  # with its unit
 
 def step(columns: Columns, time: str | int | None, signals: list[int], samples: int) -> Step:
     """From the column `time`, or from one that plainly holds times or the interval itself."""
-    others = [i for i in range(len(columns.names)) if i not in signals]
+    others = columns.beside(signals)
     found = _time_columns(columns, others) if time is None else columns.find(time)[:1]
     if not found or samples < 2:
         return _stated(columns, others), ""
@@ -41,6 +42,7 @@ def step(columns: Columns, time: str | int | None, signals: list[int], samples: 
         values = _parsed(values, columns.place)
     named = _TIME.fullmatch(name := _name(columns, found[0])) or _PERHAPS.fullmatch(name)
     unit = columns.unit(found[0]) or (named and named[1]) or ""
+    unit = "s" if re.fullmatch("sec(ond)?s?", unit, re.I) else unit
     return stamps.interval(
         values, columns.place, REMEDY
     ), "s" if values.dtype.kind in "mM" else unit
@@ -93,7 +95,10 @@ def _parsed(texts: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
 
     cells = pd.Series(texts).str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
     date, minutes = partial(pd.to_datetime, utc=True), bool(_MINUTES.fullmatch(texts[0]))
-    cells, dated = "00:" * minutes + cells, _DATE.search(texts[0]) or not _HOUR.search(texts[0])
+    cells, dated = (
+        "00:" * minutes + cells,
+        _DATE.search(texts[0]) or not (_HOUR.search(texts[0]) or _DURATION.fullmatch(texts[0])),
+    )
     attempts: list[list[Callable]] = [
         [partial(date, format="ISO8601") if dated else pd.to_timedelta],
         [partial(date, dayfirst=first) for first in (False, True)],
@@ -109,4 +114,4 @@ def _parsed(texts: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
             turn = np.timedelta64(1 if minutes else 24, "h")  # the clock starts again
             return times + turn * np.cumsum(np.diff(times, prepend=times[0]) < -0.9 * turn)
     row = int(np.argmax(np.isnat(found[0]) & (texts != "")))
-    raise ValueError(f"{place(row)}: {str(texts[row])!r} is not a time or a date. {REMEDY}")
+    raise ValueError(f"{place(row)}: {str(texts[row])!r} is not a time or a date. {IGNORING}")

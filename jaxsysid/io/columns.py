@@ -26,6 +26,10 @@ class Columns(abc.ABC):
     def place(self, row: int) -> str:
         """Where a sample lies, as the user would look for it."""
 
+    def beside(self, signals: list[int]) -> list[int]:
+        """The other columns that could be these signals' clock, the likeliest first."""
+        return [i for i in range(len(self.names)) if i not in signals]
+
     def name(self, position: int) -> str:
         return self.names[position] or f"column {position}"
 
@@ -46,6 +50,11 @@ class Columns(abc.ABC):
                 if found and (form is not bare or key(column) == bare(column)):
                     return found
         if (text := key(str(column))).isdecimal() and int(text) < len(self.names):
+            if text in self.names and self.names.index(text) != int(text):
+                raise ValueError(
+                    f"{text} is a position in {self.origin}, and another column's name. Give the "
+                    f"name as text: {text!r} or {self.names[int(text)]!r}."
+                )
             return [int(text)]
         names = ", ".join(repr(name) for name in self.names[:MOST_NAMED])
         names += ", ..." * (len(self.names) > MOST_NAMED)

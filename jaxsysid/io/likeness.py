@@ -9,13 +9,13 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxsysid._compiling import compiled
-from jaxsysid._tools import take
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.models import parameters
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.models.grey import GreyBox
+from jaxsysid.models.grey import GreyBox, conformed
+from jaxsysid.models.ode import ODE
 
-SAMPLES = 4096  # of the first experiment, at most
+SAMPLES = 4096  # about as many are checked, at most
 
 
 def difference(saved: Any, like: Any) -> str | None:
@@ -41,40 +41,57 @@ def _form(model: Any) -> dict[str, Any]:
     return found | {"the hold": getattr(model, "hold", None)}
 
 
-def behaviour(
-    estimate: Estimate, states: np.ndarray | None = None
-) -> tuple[np.ndarray, Float[np.ndarray, "samples k"]]:
-    """What the user's functions give along the fitted record, and the states that they are given.
+def behaviour(estimate: Estimate, states: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """Some states along the fitted records, and what the user's functions give at each.
 
-    Each sample takes one step from a stored state, so that rounding errors cannot build up.
+    The equations are called directly, so that no change of solver or rounding can build up.
     """
-    model, first = estimate.model, estimate.data[0]
+    model, data = estimate.model, estimate.data
+    every = sum(len(e.u) for e in data) // SAMPLES + 1
     if not isinstance(model, GreyBox):
-        outputs = np.asarray(model(first.u[:SAMPLES], first.past))
-        return np.zeros(0), outputs.reshape(len(outputs), -1)
-    return jax.device_get(_steps(model, first.u[:SAMPLES], first.x0, states))
+        outputs = np.concatenate([np.asarray(_output(model, e.u, e.past))[::every] for e in data])
+        return np.zeros((len(outputs), 0)), outputs.reshape(len(outputs), -1)
+    if states is None:
+        states = np.concatenate([np.asarray(_states(model, e.u, e.x0))[::every] for e in data])
+    u = np.concatenate([e.u[::every] for e in data])
+    samples = np.concatenate([np.arange(0, len(e.u), every) for e in data])
+    results = _equations(model, states.astype(jnp.result_type(float)), u, samples)
+    return states, np.asarray(results)
 
 
 @compiled()
-def _steps(model: GreyBox, u: Array, x0: Any, states: Any) -> tuple[Array, Array]:
-    drive, (start, unravel) = model.drive(u, None), ravel_pytree(model.initial())
-    if states is None:
-        states = jax.vmap(lambda x: ravel_pytree(x)[0])(model.run(drive, x0)[0])
+def _output(model: Any, u: Array, past: Array | None) -> Array:
+    return model(u, past)
 
-    def step(x: Array, k: Array) -> Array:
-        following, y = model.stepper()(unravel(x), take(drive, k))
-        return jnp.concatenate([ravel_pytree(following)[0] - x, y, start])
 
-    return states, jax.vmap(step)(states, jnp.arange(len(u)))
+@compiled()
+def _states(model: GreyBox, u: Array, x0: Any) -> Float[Array, "time states"]:
+    return jax.vmap(lambda x: ravel_pytree(x)[0])(model.run(model.drive(u, None), x0)[0])
+
+
+@compiled()
+def _equations(model: GreyBox, states: Array, u: Any, samples: Any) -> Float[Array, "time k"]:
+    """The state's change, then the output and the initial state."""
+    start, unravel = ravel_pytree(model.initial())
+
+    def at(flat: Array, u: Array, sample: Array) -> Array:
+        x = unravel(flat)
+        given = x, u if u.size else None, model.at(model.values, sample)
+        result = ravel_pytree(conformed(model.dynamics(*given), x, "The result"))[0]
+        change = result if isinstance(model, ODE) else result - flat
+        return jnp.concatenate([change, jnp.ravel(jnp.asarray(model.output(*given), float)), start])
+
+    return jax.vmap(at)(states, u, samples)
 
 
 def agree(saved: np.ndarray, found: np.ndarray, states: np.ndarray) -> bool:
     """To within what another machine's rounding could change."""
     if saved.shape != found.shape:
         return False
-    eps, sound = np.finfo(saved.dtype).eps, np.isfinite(saved)
-    sizes = np.where(sound, np.abs(saved), 0)
-    levels = np.where(np.isfinite(states), np.abs(states), 0).max(axis=-1, initial=0)
-    allowed = eps**0.4 / 3 * sizes.max(axis=0) + 10 * eps * np.reshape(levels, (-1, 1))
+    eps, sound = max(np.finfo(x.dtype).eps for x in (saved, found)), np.isfinite(saved)
+    levels = np.pad(np.abs(states), [(0, 0), (0, saved.shape[1] - states.shape[1])])
     with np.errstate(invalid="ignore"):
-        return bool(np.all(np.abs(found - saved) <= allowed, where=sound))
+        allowed = (
+            eps**0.4 / 3 * np.abs(saved).max(axis=0, where=sound, initial=0) + 10 * eps * levels
+        )
+        return not np.any(~(np.abs(found - saved) <= allowed) & sound & np.isfinite(allowed))

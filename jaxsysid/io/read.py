@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxsysid.data import Data
+from jaxsysid.data import SAME_STEP, Data
 from jaxsysid.io import clock
 from jaxsysid.io.arrays import Arrays
 from jaxsysid.io.columns import Columns, check_size
@@ -51,12 +51,12 @@ def read(
     for row, k in np.argwhere(np.hstack([~np.isfinite(given), np.isinf(measured)]))[:1]:
         raise ValueError(
             f"{columns.place(row)}: {columns.name(chosen[k])!r} has no finite value. "
-            "Only outputs may be missing, as empty cells or NaN."
+            "An input must have one. Mark a missing output by an empty cell or NaN."
         )
     step, unit = (None, "") if time is False else clock.step(columns, time, chosen, len(values))
-    units = {columns.name(i): columns.unit(i) for i in chosen}
-    if dt is None or np.isclose(dt, step or 0, 1e-3, 0):
-        units["time"] = unit
+    units = {columns.name(i): own for i in chosen if (own := columns.unit(i))}
+    if step is not None and (dt is None or np.isclose(dt, step, SAME_STEP, 0)):
+        units["time"] = unit  # even if empty, it shows that a dt of 1 is no default
     names = [[columns.name(i) for i in own] for own in (inputs, outputs)]
     if not outputs:
         measured, names[1] = np.full(len(values), np.nan), ["y"]
@@ -66,7 +66,7 @@ def read(
         step if dt is None else dt,
         past,
         [own[0] if len(own) == 1 else own for own in names],
-        units={name: unit for name, unit in units.items() if unit},
+        units=units,
     )
 
 

@@ -125,6 +125,10 @@ def _lender(path: object, needs: list, like: Any, arrays: dict[str, np.ndarray])
             )
         if name not in (lender.classes if "class" in node else lender.functions):
             raise ValueError(f"{path} does not match like, which has nothing for {name}.")
+        if "leaves" in node:
+            shapes = {key: arrays[own["array"]].shape for key, own in node["leaves"].items()}
+            if shapes != {key: x.shape for key, x in schema.leaves(lender.functions[name]).items()}:
+                raise ValueError(f"{path} does not match like: its {name} has the shapes {shapes}.")
         if "class" in node and set(node["fields"]) != set(
             schema.fields(lender.classes[name]) or ()
         ):
@@ -147,6 +151,5 @@ def _require_alike(path: object, estimate: Estimate, like: Any, arrays: dict) ->
             found = likeness.behaviour(estimate, states)[1]
         except Exception as error:  # whatever the user's functions raise
             raise ValueError(f"{message} fail on its parameters or state: {error!r}.") from error
-        saved = arrays["check/results"]
-        if not likeness.agree(saved.astype(min(saved.dtype, found.dtype)), found, states):
+        if not likeness.agree(arrays["check/results"], found, states):
             raise ValueError(f"{message} give other results than those that were fitted.")

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsysid import data
+from jaxsysid._tools import replace
 from jaxsysid.estimates import blocks, grey, outputs
 from jaxsysid.methods import learning, records
 from jaxsysid.models import (
@@ -53,6 +54,13 @@ TYPES: dict[str, type] = {
 _NAMES = {kind: name for name, kind in TYPES.items()}
 
 
+@dataclasses.dataclass
+class _Foreign:
+    """A network. Only its arrays are kept, since another library may change its other fields."""
+
+    module: Any
+
+
 class Encoder:
     """Gathers the arrays, and what a file cannot hold: the user's functions and classes."""
 
@@ -71,7 +79,13 @@ class Encoder:
 
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, jax.Array | np.ndarray | np.generic):
+        if isinstance(value, _Foreign):
+            self.functions[path[root + 1 :]] = value.module
+            arrays = {name: inner(name, leaf) for name, leaf in leaves(value.module).items()}
+            return {"function": path[root + 1 :], "leaves": arrays}
+        if kind is network.Network:
+            value = replace(value, arrays=_Foreign(value.arrays))
+        if isinstance(value, jax.Array | np.ndarray | np.generic) and value.dtype != object:
             name = path[1:] + "+" * (path[1:] in self.arrays)
             self.arrays[name] = np.asarray(value)
             return {"array": name}
@@ -83,7 +97,8 @@ class Encoder:
             found = {name: inner(name, getattr(value, name), own) for name, own in names.items()}
             if kind in _NAMES:
                 return {"type": _NAMES[kind], "fields": found}
-            self.classes[kind.__qualname__] = kind
+            if self.classes.setdefault(kind.__qualname__, kind) is not kind:
+                raise TypeError(f"Two of your classes are named {kind.__qualname__}. Rename one.")
             return {"class": kind.__qualname__, "fields": found}
         if not (fixed or callable(value)):
             raise TypeError(
@@ -92,6 +107,14 @@ class Encoder:
             )
         self.functions[path[root + 1 :]] = value
         return {"function": path[root + 1 :]}
+
+
+def leaves(tree: Any) -> dict[str, Any]:
+    return {_key(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _key(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def fields(kind: type) -> dict[str, bool] | None:
@@ -116,6 +139,8 @@ def decoded(node: Node, arrays: dict[str, np.ndarray], lent: Callable[[Node], An
             return list(map(inner, items))
         case {"dict": pairs}:
             return {name: inner(item) for name, item in pairs}
+        case {"function": _, "leaves": given}:
+            return jax.tree.map_with_path(lambda path, _: inner(given[_key(path)]), lent(node))
         case {"function": _}:
             return lent(node)
         case {"fields": given}:
@@ -138,5 +163,6 @@ def borrowed(node: Node) -> list[Node]:
         return []
     if isinstance(node, list):
         return [found for item in node for found in borrowed(item)]
-    inner = borrowed(list(node["fields"].values() if "fields" in node else node.values()))
-    return [node] * ("function" in node or "class" in node) + inner
+    if "function" in node:
+        return [node]
+    return [node] * ("class" in node) + borrowed(list(node.get("fields", node).values()))

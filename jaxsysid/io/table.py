@@ -15,6 +15,9 @@ DELIMITERS = "\t;,| "  # earlier ones win ties: a comma may also be a decimal ma
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(-?([1-9]\d{0,2},\d{3}|\d{1,3}))?")
+_STAMP = re.compile(r"\d+([-/]\w+[-/]\d|\.\d+\.\d|:\d\d)")
+_TORN = re.compile(r"\d[\d.,]*[;|\t ]+[-+\d][-+\d.,;|\t eE]*")
+_FOOTER = 12  # lines, at most
 _SAMPLE = 200  # lines looked at to find the delimiter
 
 Row = tuple[int, list[str]]  # a line number, from 1, and the line's cells
@@ -26,14 +29,19 @@ class Table(Columns):
     def __init__(self, path: Path, wanted: list[str]) -> None:
         text = str(charset_normalizer.from_path(path).best() or "")
         try:
-            self._delimiter = max(DELIMITERS, key=lambda d: _regularity(_split(text, d, _SAMPLE)))
+            merits = {d: _regularity(_split(text, d, _SAMPLE)) for d in DELIMITERS}
+            self._delimiter = max(merits, key=merits.__getitem__)
             rows = _split(text, self._delimiter)
         except csv.Error as error:
             raise ValueError(f"{path} is not a text table: {error}.") from None
-        self._width = _usual_width(rows[:_SAMPLE])
-        if self._width < 2:
-            raise ValueError(f"{path} holds no text table with two or more columns of numbers.")
-        body = _body(rows, self._width)
+        sample = [cells for _, cells in rows[:_SAMPLE]]
+        data = list(filter(_is_data, sample)) or [c for c in sample if _count_numbers(c) == len(c)]
+        if not data:
+            raise ValueError(f"{path} holds no text table of numbers.")
+        self._width = collections.Counter(map(len, data)).most_common(1)[0][0]
+        full = [cells for cells in data if len(cells) == self._width]
+        self._commas = any("," in c and _NUMBER.fullmatch(c) for cells in full for c in cells)
+        body = _body(rows, full)
         self.origin, self._rows = str(path), rows[body]
         above = [self._labels(cells) for _, cells in rows[: body.start]]
         self._header, units = _header(above, self._width, wanted)
@@ -67,13 +75,17 @@ class Table(Columns):
                 f"{self.place(comma)}: the comma in {cells[comma]!r} could mark decimals or "
                 "thousands. Save the file with decimal points only."
             )
+        point = next((i for i, cell in enumerate(cells) if "." in cell), None)
+        if point is not None and (
+            comma is not None
+            or (self._commas and all(_THOUSANDS.fullmatch(c.replace(".", ",")) for c in cells))
+        ):
+            raise ValueError(
+                f"{self.place(point)}: the file has both points and commas, and {cells[point]!r} "
+                "is in doubt. Save it with one decimal mark, and none for thousands."
+            )
         values = np.empty(len(cells))
         for i, cell in enumerate(cells):
-            if comma is not None and "." in cell:
-                raise ValueError(
-                    f"{self.place(i)}: {self.name(position)!r} has both points and commas, as in "
-                    f"{cell!r}. Save the file with one decimal mark, and none for thousands."
-                )
             try:
                 text = "nan" if cell.casefold() in MISSING else cell.replace("−", "-")
                 values[i] = float(text.replace(",", "."))
@@ -100,16 +112,26 @@ class Table(Columns):
         return re.sub(r"\n(?=[(\[])", " ", "\n".join(cells)).split("\n")
 
     def _check_rows(self) -> None:
-        """A number past the last name shows that a row's values have shifted to other columns."""
-        if (count := len(self._header)) >= self._width:
-            for i, (_, cells) in enumerate(self._rows):
-                if len(cells) > count and _count_numbers(cells[count:]):
-                    raise ValueError(f"{self.place(i)} has {len(cells)} cells under {count} names.")
+        """Refuse a row whose values may have shifted to other columns, or that hides others."""
+        count = len(self._header) if len(self._header) >= self._width else np.inf
+        for i, (line, cells) in enumerate(self._rows):
+            if len(cells) > count and _count_numbers(cells[len(self._header) :]):
+                raise ValueError(f"{self.place(i)} has {len(cells)} cells under {count} names.")
+            if self._delimiter == " " and len(cells) < self._width:
+                raise ValueError(
+                    f"{self.place(i)} has {len(cells)} of {self._width} cells, and spaces do not "
+                    "show which is empty. Write NaN for a missing value."
+                )
+            previous = self._rows[i - 1][0] if i else 0
+            if line > previous + 1 and any(
+                "\n" in cell and cell.count(self._delimiter) >= self._width - 1 for cell in cells
+            ):
+                raise ValueError(f"{self.origin} has a quote left open after line {previous}.")
 
 
 def _header(above: list[list[str]], width: int, wanted: list[str]) -> tuple[list[str], list[str]]:
     """The line that names the columns, and any line of units under it."""
-    lines = [i for i, cells in enumerate(above) if len(cells) >= width - 1]
+    lines = [i for i, cells in enumerate(above) if len(cells) >= max(width - 1, 1)]
     if not lines:
         return [], []
 
@@ -141,35 +163,42 @@ def _count_numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
+def _is_data(cells: list[str]) -> bool:
+    """Two numbers, or one after a time stamp."""
+    count = _count_numbers(cells)
+    return count >= 2 or (count == 1 and bool(_STAMP.match(cells[0])))
+
+
 def _regularity(rows: list[Row]) -> float:
     """How many rows look like data when split this way. A torn number counts against a row."""
-    torn = re.compile(r"\d[\d.,]*[;|\t ]+[-+\d][-+\d.,;|\t eE]*").fullmatch
-    return sum(1 - any(map(torn, cells)) / 2 for _, cells in rows if _count_numbers(cells) >= 2)
+    return sum(1 - any(map(_TORN.fullmatch, cells)) / 2 for _, cells in rows if _is_data(cells))
 
 
-def _usual_width(rows: list[Row]) -> int:
-    widths = collections.Counter(len(cells) for _, cells in rows if _count_numbers(cells) >= 2)
-    return widths.most_common(1)[0][0] if widths else 0
-
-
-def _body(rows: list[Row], width: int) -> slice:
-    """The data rows. Those with a faulty cell are kept, so that the fault is named."""
-    full = [c for _, c in rows[:_SAMPLE] if len(c) == width and _count_numbers(c) >= 2]
+def _body(rows: list[Row], full: list[list[str]]) -> slice:
+    """The data rows, of which `full` are typical. One with a faulty cell is kept, to be named."""
+    width = len(full[0])
     numeric = [i for i in range(width) if _count_numbers([c[i] for c in full]) > len(full) / 2]
 
     def share_of_numbers(cells: list[str]) -> float:
         given = [cells[i] for i in numeric if i < len(cells) and cells[i].casefold() not in MISSING]
         return _count_numbers(given) / max(len(given), 1)
 
+    def is_faulty(cells: list[str]) -> bool:
+        return share_of_numbers(cells) > 0 and (len(cells) == width or _is_data(cells))
+
     def is_footer(cells: list[str]) -> bool:
         """Such as a total, labelled in a first column that otherwise holds numbers or times."""
         label = cells[0].casefold() not in MISSING and not re.search(r"\d|nan", cells[0], re.I)
-        return label and bool(re.search(r"\d", full[0][0]))
+        return label and (0 in numeric or bool(_STAMP.match(full[0][0])))
 
     start = next((i for i, (_, cells) in enumerate(rows) if share_of_numbers(cells) == 1), 0)
-    while start and len(rows[start - 1][1]) == width and share_of_numbers(rows[start - 1][1]):
+    while start and is_faulty(rows[start - 1][1]):
         start -= 1
+    # pandas heads unnamed columns with their positions.
+    counting = rows[start][1] == list(map(str, range(width))) and start == 0
+    if counting and all(any("." in cell for cell in cells) for cells in full[1:] or [[]]):
+        start += 1
     end = len(rows)
-    while end > start + 1 and is_footer(rows[end - 1][1]):
+    while end > max(start + 1, len(rows) - _FOOTER) and is_footer(rows[end - 1][1]):
         end -= 1
     return slice(start, end)

@@ -151,7 +151,7 @@ class Cascade(System):
 
     def firsts(self, lead: Lead, coefficients: Rows) -> dict[int, Array]:
         """The standardised outputs that are linear in the coefficients."""
-        linear = (i for i in lead if lead[i].ndim == 2)
+        linear = (i for i in lead if _is_design(lead[i]))
         return {i: coefficients[..., self.parts[i]] @ lead[i] for i in linear}
 
     def signals(self, lead: Lead, firsts: dict[int, Array] | None = None) -> Signals:
@@ -168,7 +168,7 @@ class Cascade(System):
         return self.signals(lead, firsts)[OUTPUT]
 
     def design(self, block: int, lead: Lead, signals: Signals) -> Float[Array, "own _"]:
-        if block in lead and lead[block].ndim == 2:
+        if block in lead and _is_design(lead[block]):
             return lead[block]
         return self.blocks[block].design(lead.get(block, signals.get(self.sources[block])))  # type: ignore[arg-type]
 
@@ -275,6 +275,10 @@ class Cascade(System):
     def colourer(self, blocks: Sequence[int] | None = None) -> Float[Array, "size size"]:
         chosen = self.blocks if blocks is None else [self.blocks[i] for i in blocks]
         return block_diag(*(block.prior.colourer(block.size) for block in chosen))
+
+
+def _is_design(entry: Array) -> bool:
+    return entry.ndim == 2
 
 
 def _stacked(rows: list[Array]) -> Array:

@@ -97,7 +97,7 @@ class GreyBox(eqx.Module):
 
     def initial(self, given: State = None) -> State:
         """The state at the first sample: the one given, or else the model's own."""
-        own = as_arrays(self.x0(self._at(self.values, 0)), "x0") if callable(self.x0) else self.x0
+        own = as_arrays(self.x0(self.at(self.values, 0)), "x0") if callable(self.x0) else self.x0
         return conformed(own if given is None else given, own, "x0")
 
     def initial_state(self, x0: State = None) -> Running:
@@ -150,7 +150,7 @@ class GreyBox(eqx.Module):
         return [a and not b for a, b in zip(start, step, strict=True)]
 
     def _step(self, values: PyTree, x: State, lost: State, drive: Drive) -> tuple[tuple, Array]:
-        p = self._at(values, drive.sample)
+        p = self.at(values, drive.sample)
         try:
             y = jnp.ravel(jnp.asarray(self.output(x, drive.u, p), float))
             return self.advance(x, drive, p, lost), y
@@ -162,7 +162,8 @@ class GreyBox(eqx.Module):
             )
             raise
 
-    def _at(self, values: PyTree[Array], sample: Any) -> PyTree[Array]:
+    def at(self, values: PyTree[Array], sample: Any) -> PyTree[Array]:
+        """The parameters as the user's functions get them at one sample."""
         return each(lambda parameter, value: parameter.at(value, sample), self.params, values)
 
 

@@ -1,5 +1,6 @@
 """What all panels share."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -23,9 +24,11 @@ def band(axes: Axes, x: np.ndarray, own: Band, label: str | None = None) -> None
     axes.plot(x, own.value, color="C0", linewidth=1, label=label)
 
 
-def label(axes: Axes, title: str, x: str, y: str = "") -> None:
+def label(axes: Axes, title: str, x: str, y: str = "", width: int = 38) -> None:
     # A name with dollar signs in it is not a formula.
-    axes.set_title(title, loc="left", y=1, fontsize="medium", parse_math=False)
+    axes.set_title(
+        textwrap.fill(title, width), loc="left", y=1, fontsize="medium", parse_math=False
+    )
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.grid(alpha=0.25)
@@ -52,4 +55,4 @@ def time_name(data: Data) -> str:
 
 def frequency_name(data: Data) -> str:
     unit = dict(data.units).get("time") or ("sample" if data.dt == 1 else "unit of time")
-    return "frequency (Hz)" if unit in ("s", "sec", "seconds") else f"cycles per {unit}"
+    return "frequency (Hz)" if unit == "s" else f"cycles per {unit}"

@@ -51,7 +51,7 @@ def _over_time(axes: Axes, comparison: Comparison, k: int, title: str, y: np.nda
             axes.axvline(comparison.time[start], color="0.2", linestyle=":")
     part = f" (the first {MOST_POINTS} samples)" * bool(rows[-1] >= shown.stop)
     joined = ", with the experiments end to end" * (len(data) > 1)
-    style.label(axes, title + part, style.time_name(data[0]) + joined, _name(comparison, k))
+    style.label(axes, title + part, style.time_name(data[0]) + joined, _name(comparison, k), 99)
     axes.set_xlim(time[0], time[-1])
     return shown
 
@@ -97,9 +97,8 @@ def _own_correlation(axes: Axes, comparison: Comparison, k: int) -> None:
     style.band(axes, lags, Band(0 * limit, -limit, limit))
     axes.plot(lags, values, "k.")
     axes.locator_params("x", integer=True)
-    style.label(
-        axes, "Autocorrelation of the residuals", "lag (samples)", comparison.data[0].labels[1][k]
-    )
+    name = comparison.data[0].labels[1][k] * (len(comparison.counted) > 1)
+    style.label(axes, "Autocorrelation of the residuals", "lag (samples)", name)
 
 
 def _input_correlation(axes: Axes, comparison: Comparison, k: int) -> None:

@@ -36,7 +36,7 @@ def figure(
     new: Callable[..., Figure] = Figure,
 ) -> Figure:
     """With no `names`, the fit above a row of panels that suit the model."""
-    if unknown := [name for name in names if name not in OF_ERRORS | OF_PARTS]:
+    if unknown := [name for name in names if name not in [*OF_ERRORS, *OF_PARTS]]:
         raise ValueError(f"There is no panel {unknown[0]!r}, only {[*OF_ERRORS, *OF_PARTS]}.")
     compared = functools.cache(lambda: Comparison.of(estimate))
 

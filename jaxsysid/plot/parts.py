@@ -111,7 +111,7 @@ def _spectrum(
 def _nonlinearity(axes: Axes, estimate: BlockEstimate, index: int, suffix: str) -> None:
     model, first = estimate.model, estimate.data[0]
     (inputs, [output]), source = first.labels, model.sources[index]
-    w = np.concatenate([running.free_run(model, e, index) for e in estimate.data])
+    w = np.concatenate([running.signals(model, e)[index] for e in estimate.data])
     weights, y = np.concatenate(estimate.weights), np.concatenate([e.y for e in estimate.data])
     shown = np.flatnonzero(weights > weights.max() / 2)
     shown = shown[:: len(shown) // MOST_POINTS + 1]

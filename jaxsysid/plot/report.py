@@ -40,6 +40,10 @@ def write(
     estimate: Estimate,
     validation: Validation | None = None,
 ) -> None:
+    if not isinstance(validation, Validation | None):
+        raise TypeError("report takes a path, and perhaps the result of validate(estimate, data).")
+    if not os.fspath(path).lower().endswith((".html", ".htm")):
+        raise ValueError(f"A report is an HTML page, so {path} must end in .html.")
     comparison, body = Comparison.of(estimate), []
     if validation is not None:
         unseen = Comparison.validated(validation)

@@ -7,6 +7,7 @@ from jaxsysid.models.fir import Filter
 from jaxsysid.summary.layout import Rows
 
 COLLINEAR = 0.01  # of an input's variance, that the others leave
+WILD = 100  # times the usual range of an input
 CORRELATED = 3  # errors worth one independent error
 
 
@@ -37,6 +38,10 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         found.append(
             "the inputs move together, so the model and its bands hold only while they do."
         )
+    for name, own in zip(estimate.data[0].labels[0], u.reshape(len(u), -1).T, strict=True):
+        low, high = np.quantile(own, [0.05, 0.95])
+        if 0 < WILD * (high - low) < (away := np.abs(own - low)).max():
+            found.append(f"{name} is {own[away.argmax()]:g} at row {away.argmax()}. Is that real?")
     if estimate.cut_off:
         found.append("the response may be longer than this record can show, or a model can hold.")
     return found

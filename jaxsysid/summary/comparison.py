@@ -1,12 +1,11 @@
 """A model's output beside the measured one."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxsysid.band import Band
-from jaxsysid.data import Experiments
+from jaxsysid.data import Experiments, joined
 from jaxsysid.estimates.base import Estimate
 
 if TYPE_CHECKING:
@@ -50,7 +49,3 @@ class Comparison(NamedTuple):
     def errors(self) -> np.ndarray:
         """NaN where a sample did not count."""
         return np.where(self.counted, self.y - np.asarray(self.band.value), np.nan)
-
-
-def joined(parts: Sequence[Any]) -> Any:
-    return np.atleast_2d(np.concatenate(parts, dtype=float).T)

@@ -70,7 +70,7 @@ def _chains(estimate: Estimate) -> Summary:
     text = f"{effective:.0f} effective draws and R-hat {rhat:.2f}, for the worst unknown"
     slow = (
         "the chains mixed slowly, so the bands are rough, and the model may not suit the data. "
-        "Check it on fresh data, and try SAEM(draws=1000)."
+        "Check it on fresh data, and try SAEM(draws=1000) or --draws 1000."
     )
     notes = [slow] * (effective < FEW_DRAWS or rhat > HIGH_RHAT)
     return Summary("", [("chains", text)], notes, {"effective_draws": effective, "rhat": rhat})

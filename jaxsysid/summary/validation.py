@@ -40,5 +40,5 @@ def _notes(score: "Score", level: float) -> list[str]:
     if 1 - score.covered > 2.5 * (1 - level) + 2 / score.samples:
         found.append("the band is too narrow for these data.")
     if score.wild:
-        found.append(f"{score.wild} measurements far outside the fitted range are not scored.")
+        found.append(f"measurements far outside the fitted range are not scored: {score.wild}.")
     return found
