@@ -7,6 +7,7 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
@@ -21,14 +22,27 @@ RARELY = 200_000  # objects between collections: tracing makes so many that thos
 _HURRIED = contextvars.ContextVar("hurried", default=False)
 
 
+_JITTED: list[Any] = []
+MAPS = Path("/proc/self/maps")
+MOST_MAPS = 40_000  # Linux ends a process at 65,530, and a compiled fit takes about a thousand
+
+
 class _Compiled(Generic[P, T]):
     def __init__(
         self, function: Callable[P, T], own: dict[str, Any], static: dict[str, Any]
     ) -> None:
+        @functools.wraps(function)
+        def traced(*args: P.args, **kwargs: P.kwargs) -> T:
+            _make_room()
+            return precise(function)(*args, **kwargs)
+
+        def jit(compiler_options: dict[str, Any] | None) -> Any:
+            _JITTED.append(made := jax.jit(traced, compiler_options=compiler_options, **static))
+            return made
+
         functools.update_wrapper(self, function)
-        jit = functools.partial(jax.jit, precise(function), **static)
-        self._inner = jit()  # only the outermost program may have options
-        self._outer = functools.cache(lambda hurried: jit(compiler_options=options(hurried) | own))
+        self._inner = jit(None)  # only the outermost program may have options
+        self._outer = functools.cache(lambda hurried: jit(options(hurried) | own))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return (self._inner if under_trace() else self._outer(_HURRIED.get()))(*args, **kwargs)
@@ -39,6 +53,13 @@ class _Compiled(Generic[P, T]):
     def prepare(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Compile it for arguments of these shapes."""
         self._outer(_HURRIED.get()).lower(*args, **kwargs).compile()
+
+
+def _make_room() -> None:
+    """Before one more program, drop the others if the process is running out of memory maps."""
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+        for jitted in _JITTED:
+            jitted.clear_cache()
 
 
 def compiled(
@@ -56,13 +77,13 @@ def hurried(wanted: bool = True) -> Iterator[None]:
     """
     token = _HURRIED.set(wanted and not jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
     thresholds = gc.get_threshold()
-    if wanted and 0 < thresholds[0] < RARELY:
+    if eager := wanted and 0 < thresholds[0] < RARELY:
         gc.set_threshold(RARELY)
     try:
         yield
     finally:
         _HURRIED.reset(token)
-        if wanted and 0 < thresholds[0] < RARELY:
+        if eager:
             gc.set_threshold(*thresholds)
 
 

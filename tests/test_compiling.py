@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsysid as sid
+from jaxsysid import _compiling
 from jaxsysid._compiling import compiled
 from jaxsysid.methods.problem import Problem
 from jaxsysid.padding import rung
@@ -73,3 +74,12 @@ def test_band_ends_are_numpys_quantiles(level, unit, seed):
 
 
 around = jax.jit(sid.Band.around)
+
+
+@pytest.mark.skipif(not _compiling.MAPS.exists(), reason="only Linux limits a process's maps")
+def test_old_programs_make_room_for_a_new_one(monkeypatch, compilations):
+    double = compiled()(lambda x: 2 * x)
+    monkeypatch.setattr(_compiling, "_JITTED", [])
+    monkeypatch.setattr(_compiling, "MOST_MAPS", 0)
+    for size, count in (1, 1), (1, 1), (2, 2), (1, 3):
+        assert double(np.ones(size)).tolist() == [2] * size and len(compilations) == count

@@ -155,7 +155,7 @@ def test_the_joint_entropy_cancels_a_disturbance_that_sensors_share():
     estimate = sid.fit(sid.systems.rod(), sid.Data(u, y, names=(["left", "right"], "T")))
     band = estimate.parameters()["k"]
     assert np.abs(band.value / truth - 1).max() < 0.02 and covers(band, truth) > 0.7
-    assert "left, right → T[0], T[1]" in str(estimate) and len(estimate.plot().axes) == 6
+    assert "left, right → T[0], T[1]" in str(estimate) and len(estimate.plot().axes) == 9
 
 
 def test_the_entropy_fits_a_block_model_better_than_a_gaussian_likelihood_can():

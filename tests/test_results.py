@@ -292,7 +292,7 @@ def test_a_linearisation_is_the_response_to_a_small_step():
 
 def test_a_rational_block_keeps_its_order():
     block = sid.Rational(2, delay=3).with_coefficients(jnp.array([0.3, 0.5, 0.2, -1.0, 0.5]))
-    estimate = replace(wiener(), model=sid.Cascade(block))
+    estimate = replace(wiener(), model=sid.Cascade(block), draws=block.coefficients[None, None])
     system, time = sid.interop.control_linearisation(estimate), 0.1 * np.arange(50)
     expected = np.cumsum(block.taps)[:50]
     np.testing.assert_allclose(control.step_response(system, time).outputs, expected, atol=1e-4)

@@ -107,7 +107,8 @@ class Estimate(eqx.Module):
             require_order(self.data[0].labels[0], list(map(str, u.columns)))
         band, beyond = self.run(u, past, checked_level(level), noise, **start)
         for statement in beyond[:1]:
-            warnings.warn(statement.capitalize()[0] + statement[1:], ExtrapolationWarning, 2)
+            # Equinox's bound method is a frame of its own.
+            warnings.warn(statement[0].upper() + statement[1:], ExtrapolationWarning, 3)
         return band
 
     @abc.abstractmethod

@@ -45,7 +45,7 @@ def left_out(best_mode: Callable[[Experiments], Mode], experiments: Experiments)
 
 
 def _suspects(y: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Those far outside the bulk. One extreme value, as a logger's mark, may be most of a record."""
+    """Those far outside the bulk. One extreme value, as a logger's mark, may fill a record."""
     rest = y[known & (y > np.nanmin(y)) & (y < np.nanmax(y))]
     bulks = [y[known]] + [rest] * (len(np.unique(rest)) >= VARIED)
     fences = (np.quantile(bulk, [0.05, 0.95]) for bulk in bulks)

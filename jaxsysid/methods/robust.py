@@ -30,7 +30,7 @@ def quantile(x: Channels, known: Known, share: ArrayLike) -> Column:
     counter = jnp.float32 if x.shape[-1] < 2**24 else jnp.int32  # XLA sums floats faster
 
     def refine(bit: Array, key: Array) -> Array:
-        trial = key + (jnp.int32(1) << (31 - bit).astype(jnp.int32))
+        trial = key + (jnp.int32(1) << jnp.asarray(31 - bit, jnp.int32))
         below = jnp.sum(keys < trial, axis=-1, keepdims=True, dtype=counter)
         return jnp.where(below < rank, trial, key)
 
