@@ -1,6 +1,7 @@
 """How a batch is spread over cores, devices and processes."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -84,7 +85,7 @@ class Hardware:
 
         pool = ThreadPoolExecutor(threads)
         # LAPACK's threads would spin on the cores that ours need.
-        with threadpoolctl.threadpool_limits(1, "blas"):
+        with _libraries().limit(limits=1, user_api="blas"):
             try:
                 yield pool.map(configured, work)
             finally:
@@ -96,3 +97,9 @@ class Hardware:
             everyone = multihost_utils.process_allgather(np.frombuffer(digest().encode(), np.uint8))
             if np.any(everyone != everyone[0]):
                 raise ValueError(otherwise)
+
+
+@functools.cache
+def _libraries() -> threadpoolctl.ThreadpoolController:
+    """Finding them takes as long as a small fit."""
+    return threadpoolctl.ThreadpoolController()
