@@ -92,8 +92,7 @@ def main():
         "W-MAP": (few, sid.MAP.as_published()),
     }
     print("Compiling", flush=True)
-    for job in [*published.values(), (systems, sid.SAEM())]:
-        compile_all(*job)
+    compile_all(systems, sid.SAEM())
     with jax.enable_x64(False):
         compile_all(systems, sid.SAEM())
     baselines.numba_w_sa(systems[0], 0)
@@ -113,13 +112,10 @@ def main():
     ours /= results["default"][: len(few), 2]
     pairs = zip(few, estimates, strict=False)
     plain = [baselines.prior_ellipse_rate(*pair, jax.random.key(0)) for pair in pairs]
-    results |= {name: evaluate(*job)[0] for name, job in published.items()}
-    # These two take turns, on the same systems.
-    turns = [
-        (evaluate([system], sid.SAEM.as_published())[0][0, 2], *baselines.plain_w_sa(system, i))
-        for i, system in enumerate(few)
-    ]
-    results["W-SA, plain blackjax"] = (turns := np.array(turns))[:, 1:]
+    for name, job in published.items():
+        jax.clear_caches()  # a process holds only so many programs
+        compile_all(*job)
+        results[name] = evaluate(*job)[0]
     results["least squares"] = np.array([baselines.least_squares(system) for system in systems])
     if options.peer:
         results["jax-sysid"] = np.array(baselines.jax_sysid(few, options.peer))
@@ -136,7 +132,6 @@ def main():
     report("paper", header, [*rows, row("default, on the subset", results["default"][: len(few)])])
     facts = [
         ("FIT_f of least squares with w known", np.median([s.best_fit_f() for s in systems])),
-        ("W-SA's speed over plain blackjax", turns[:, 3].sum() / turns[:, 0].sum()),
         ("µs per slice step in numba", 1e6 * numba[:, 2].sum() / numba[:, 3].sum()),
         ("Effective draws a second: default, whole fit", f"{np.median(ours):.0f}"),
         ("Effective draws a second: prior ellipse", f"{np.median(plain):.1f}"),
@@ -144,6 +139,7 @@ def main():
     ]
     report("paper_sampler", ("Quantity", "Value"), facts)
     figure_2(results)
+    compile_all(few, sid.SAEM.as_published())
     figure_3([evaluate(few, sid.SAEM.as_published(exponent))[0] for exponent in EXPONENTS])
 
 

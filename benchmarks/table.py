@@ -24,7 +24,7 @@ METHODS = {
 }
 CASES = [
     *(("Wiener", "default", n) for n in (200, 1000, 10_000, 100_000, 1_000_000)),
-    *(("Wiener", method, n) for method in list(METHODS)[1:] for n in (200, 10_000)),
+    *(("Wiener", method, 10_000) for method in list(METHODS)[1:]),
     *(
         (kind, "default", n)
         for kind in ("Linear", "Hammerstein", "WienerHammerstein", "HammersteinWiener", "ODE")

@@ -19,12 +19,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 RARELY = 200_000  # objects between collections: tracing makes so many that those add up
-_HURRIED = contextvars.ContextVar("hurried", default=False)
-
-
-_JITTED: list[Any] = []
 MAPS = Path("/proc/self/maps")
-MOST_MAPS = 40_000  # Linux ends a process at 65,530, and a compiled fit takes about a thousand
+MOST_MAPS = 55_000  # Linux ends a process at 65,530, and a compiled fit takes one or two thousand
+
+_HURRIED = contextvars.ContextVar("hurried", default=False)
+_JITTED: list[Any] = []
 
 
 class _Compiled(Generic[P, T]):
@@ -104,7 +103,7 @@ def options(hurried: bool = False) -> dict[str, Any]:
     found: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the processor has that
     if hurried:
         found["xla_backend_optimization_level"] = 0
-    if jax.__version_info__ < (0, 11):  # these double the compile time there, and gain nothing
+    if jax.__version_info__ < (0, 11):  # these double the compile time there, and gain little
         found["xla_cpu_use_fusion_emitters"] = False
     given = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in found.items() if on_cpu() and name not in given}

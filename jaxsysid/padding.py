@@ -29,14 +29,12 @@ def padded(experiments: Experiments, least: int) -> Experiments:
 
 def stacked(column: list[Data] | Experiments, samples: int, lags: int) -> Data:
     """An output is continued by missing samples, and an input holds its first and last value."""
-    first = column[0]
+    first, pasts = column[0], [np.asarray(e.past)[::-1] for e in column if lags]
     return replace(
         first,
         u=rows([e.u for e in column], samples),
         y=rows([e.y for e in column], samples, np.nan),
-        past=rows([np.flip(np.asarray(e.past), 0) for e in column], lags)[:, ::-1]
-        if lags
-        else None,
+        past=rows(pasts, lags)[:, ::-1] if lags else None,
         dt=np.array([e.dt for e in column]),
         x0=first.x0 if first.x0 is None else jax.tree.map(_listed, *(e.x0 for e in column)),
         names=NAMES,

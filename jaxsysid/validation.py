@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxsysid._compiling import hurried
+from jaxsysid._tools import take
 from jaxsysid.band import Band, checked_level
 from jaxsysid.data import (
     NAMES,
@@ -18,6 +19,7 @@ from jaxsysid.data import (
     joined,
     unnamed,
 )
+from jaxsysid.estimates import extents
 from jaxsysid.estimates.base import Estimate
 from jaxsysid.fit import is_small
 from jaxsysid.fitting import blocks, running
@@ -90,46 +92,50 @@ def validate(estimate: Estimate, data: Data | Sequence[Data], level: float = 0.9
         scored.append(e.with_outputs(np.where(early, np.nan, e.y)))
         runs.append(jax.device_get(run.band))
         beyond += run.beyond
-    y, (value, lower, upper) = (
-        joined([e.y for e in scored]),
-        (joined(part) for part in zip(*runs, strict=True)),
-    )
-    u, fitted = joined([e.u for e in given]), joined([e.y for e in estimate.trusted_data])
-    scores = []
-    for k, own in enumerate(each_output(estimate.trusted_data)):
-        low, high = np.nanmin(fitted[k]), np.nanmax(fitted[k])
-        wild = np.abs(y[k] - np.clip(value[k], low, high)) > (WILD + 1) * (high - low)
-        wild &= np.abs(y[k] - value[k]) > WILD * (high - low)
-        wild &= wild.sum() < 0.1 * np.isfinite(y[k]).sum()
-        known = np.isfinite(y[k]) & ~wild
-        named = estimate.data[0] if given[0].names == NAMES else given[0]
-        name, measured = named.labels[1][k], y[k, known]
-        if len(measured) < FEWEST or not np.ptp(measured):
-            raise ValueError(
-                f"{name} has {len(measured)} samples to score. At least {FEWEST} are needed, and "
-                "they must vary."
-            )
-        errors, linear = np.where(known, y[k] - value[k], np.nan), _linear(own, given)
-        rmse, spread = float(np.sqrt(np.nanmean(errors**2))), float(measured.std())
-        rival = None if linear is None else np.sqrt(np.mean((measured - linear[known]) ** 2))
-        scores.append(
-            Score(
-                name=name,
-                samples=len(measured),
-                fit=1 - rmse / spread,
-                linear_fit=None if rival is None else float(1 - rival / spread),
-                rmse=rmse,
-                covered=float(np.mean((lower[k] <= y[k]) & (y[k] <= upper[k]), where=known)),
-                tests=tested(errors, u),
-                wild=int(wild.sum()),
-            )
-        )
+    y, u = joined([e.y for e in scored]), joined([e.u for e in given])
+    band = Band(*map(joined, zip(*runs, strict=True)))
+    names = (estimate.data[0] if given[0].names == NAMES else given[0]).labels[1]
+    scores = [
+        _score(names[k], y[k], take(band, k), u, training, given)
+        for k, training in enumerate(each_output(estimate.trusted_data))
+    ]
     skipped = sum(
         int(np.sum(np.isfinite(as_rows(a.y)).any(0) & np.isnan(as_rows(b.y)).all(0)))
         for a, b in zip(given, scored, strict=True)
     )
     held_out = not _seen(tuple(scored), estimate.data)
     return Validation(scores, held_out, level, skipped, beyond, tuple(scored), runs)
+
+
+def _score(
+    name: str, y: np.ndarray, band: Any, u: np.ndarray, training: Experiments, given: Experiments
+) -> Score:
+    ((low, high),) = extents.of(np.concatenate([e.y for e in training]))
+    # Beyond both the fitted outputs and the model's own, and in the minority: no regime of the plant.
+    away = np.minimum(np.maximum(low - y, y - high), np.abs(y - band.value))
+    wild = away > WILD * (high - low)
+    wild &= wild.sum() < np.isfinite(y).sum() / 2
+    known = np.isfinite(y) & ~wild
+    if known.sum() < FEWEST or not np.ptp(y[known]):
+        raise ValueError(
+            f"{name} has {known.sum()} samples to score. At least {FEWEST} are needed, and they "
+            "must vary."
+        )
+
+    def rmse(run: np.ndarray) -> float:
+        return float(np.sqrt(np.mean((y - run)[known] ** 2)))
+
+    spread, linear = float(y[known].std()), _linear(training, given)
+    return Score(
+        name=name,
+        samples=int(known.sum()),
+        fit=1 - rmse(band.value) / spread,
+        linear_fit=None if linear is None else 1 - rmse(linear) / spread,
+        rmse=rmse(band.value),
+        covered=float(np.mean((band.lower <= y) & (y <= band.upper), where=known)),
+        tests=tested(np.where(known, y - band.value, np.nan), u),
+        wild=int(wild.sum()),
+    )
 
 
 def _linear(training: Experiments, given: Experiments) -> np.ndarray | None:
