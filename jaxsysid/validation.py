@@ -111,7 +111,7 @@ def _score(
     name: str, y: np.ndarray, band: Any, u: np.ndarray, training: Experiments, given: Experiments
 ) -> Score:
     ((low, high),) = extents.of(np.concatenate([e.y for e in training]))
-    # Beyond both the fitted outputs and the model's own, and in the minority: no regime of the plant.
+    # Far from both the fitted outputs and the model's own, and in the minority.
     away = np.minimum(np.maximum(low - y, y - high), np.abs(y - band.value))
     wild = away > WILD * (high - low)
     wild &= wild.sum() < np.isfinite(y).sum() / 2

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy
 
 from jaxsysid.data import as_floats
 from jaxsysid.io import files
