@@ -83,3 +83,9 @@ def test_old_programs_make_room_for_a_new_one(monkeypatch, compilations):
     monkeypatch.setattr(_compiling, "MOST_MAPS", 0)
     for size, count in (1, 1), (1, 1), (2, 2), (1, 3):
         assert double(np.ones(size)).tolist() == [2] * size and len(compilations) == count
+
+
+def test_a_long_convolution_joins_its_frames():
+    taps, u = (np.random.default_rng(0).normal(size=n) for n in (100, 70_001))
+    found = jax.jit(lambda u: sid.FIR.from_taps(taps, delay=2)(u, past=0.0))(u)
+    np.testing.assert_allclose(found[2:], np.convolve(u, taps)[: len(u) - 2], atol=1e-4)

@@ -66,7 +66,7 @@ class GreyEstimate(Estimate):
 
     @property
     def warning(self) -> str | None:
-        if self.step_error < NOTEWORTHY:
+        if float(self.step_error) < NOTEWORTHY:
             return None
         return (
             f"halving the step changes the output by {self.step_error:.2%} of its spread, which is "

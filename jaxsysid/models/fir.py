@@ -17,6 +17,7 @@ from jaxsysid.models.block import Block, Mask, Misfit, Signal, State, Units, che
 from jaxsysid.models.kernels import Adaptive, Kernel
 
 MOST_TAPS = 4096
+FRAME = 32_768  # samples
 DIRECT = 16  # taps: past this, a convolution is faster by FFT
 
 
@@ -69,9 +70,14 @@ class Filter(Block):
         x = x[: len(x) - self.delay]
         if len(taps) <= DIRECT:
             return jnp.convolve(x, taps, mode="valid")
-        length = scipy.fft.next_fast_len(len(x), real=True)
+        samples, overlap = len(x) - len(taps) + 1, len(taps) - 1
+        length = scipy.fft.next_fast_len(min(len(x), max(FRAME, 8 * len(taps))), real=True)
+        if len(x) > length:  # in overlapping frames, which stay in the cache
+            step = length - overlap
+            x = jnp.pad(x, (0, -samples % step + step - overlap)).reshape(-1, step)
+            x = jnp.hstack([x[:-1], x[1:, :overlap]])
         whole = jnp.fft.irfft(jnp.fft.rfft(x, length) * jnp.fft.rfft(taps, length), length)
-        return whole[len(taps) - 1 : len(x)]
+        return whole[..., overlap:].ravel()[:samples]
 
 
 class FIR(Filter):
