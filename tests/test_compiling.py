@@ -78,11 +78,15 @@ around = jax.jit(sid.Band.around)
 
 @pytest.mark.skipif(not _compiling.MAPS.exists(), reason="only Linux limits a process's maps")
 def test_old_programs_make_room_for_a_new_one(monkeypatch, compilations):
-    double = compiled()(lambda x: 2 * x)
     monkeypatch.setattr(_compiling, "_JITTED", [])
-    monkeypatch.setattr(_compiling, "MOST_MAPS", 0)
-    for size, count in (1, 1), (1, 1), (2, 2), (1, 3):
-        assert double(np.ones(size)).tolist() == [2] * size and len(compilations) == count
+    double = compiled()(lambda x: 2 * x)
+    for most, again in (10**9, 0), (0, 1):
+        double(np.ones(1))
+        with monkeypatch.context() as patch:
+            patch.setattr(_compiling, "MOST_MAPS", most)
+            double(np.ones(2 + again))
+        before = len(compilations)
+        assert double(np.ones(1)).tolist() == [2] and len(compilations) == before + again
 
 
 def test_a_long_convolution_joins_its_frames():
