@@ -25,6 +25,8 @@ from jaxsysid.batch.results import Estimates
 from jaxsysid.data import Data, Experiments, unnamed
 from jaxsysid.fit import Model, checked_arguments, checked_data, family
 from jaxsysid.methods.method import Method
+from jaxsysid.methods.mode import is_deep
+from jaxsysid.models.cascade import Cascade
 
 Report = Callable[[int, int], object]  # told how many members are done, and of how many
 
@@ -139,7 +141,10 @@ class _Run:
                 shelf.keep(chunk)
             return chunk
 
-        with self.hardware.running(job, range(0, len(left), size), layout.threads) as fresh:
+        # A deep model's starts make jaxlib split a batch of triangular solves over its pool, and
+        # wait. Several at once can hold every thread of that pool, for ever.
+        threads = 1 if isinstance(model, Cascade) and is_deep(model) else layout.threads
+        with self.hardware.running(job, range(0, len(left), size), threads) as fresh:
             yield itertools.chain(kept, fresh)
 
 
