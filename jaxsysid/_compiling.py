@@ -22,6 +22,7 @@ RARELY = 200_000  # objects between collections: tracing makes so many that thos
 MAPS = Path("/proc/self/maps")
 MOST_MAPS = 55_000  # Linux ends a process at 65,530, and a compiled fit takes one or two thousand
 
+EMITTERS = "xla_cpu_use_fusion_emitters"
 _HURRIED = contextvars.ContextVar("hurried", default=False)
 _JITTED: list[Any] = []
 
@@ -41,7 +42,7 @@ class _Compiled(Generic[P, T]):
 
         functools.update_wrapper(self, function)
         self._inner = jit(None)  # only the outermost program may have options
-        self._outer = functools.cache(lambda hurried: jit(options(hurried) | own))
+        self._outer = functools.cache(lambda hurried: jit(options(hurried, own)))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return (self._inner if under_trace() else self._outer(_HURRIED.get()))(*args, **kwargs)
@@ -98,12 +99,13 @@ def meanwhile(plan: Callable[[], Callable[[], object]]) -> Iterator[None]:
         yield
 
 
-def options(hurried: bool = False) -> dict[str, Any]:
+def options(hurried: bool, own: dict[str, Any]) -> dict[str, Any]:
     """For a CPU, less any that the user has set in `XLA_FLAGS`."""
     found: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the processor has that
     if hurried:
         found["xla_backend_optimization_level"] = 0
-    if jax.__version_info__ < (0, 11):  # these double the compile time there, and gain little
-        found["xla_cpu_use_fusion_emitters"] = False
+    if jax.__version_info__ < (0, 11):  # they double the compile time there, so few programs ask
+        found[EMITTERS] = EMITTERS in own
+    found |= {name: value for name, value in own.items() if name != EMITTERS}
     given = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in found.items() if on_cpu() and name not in given}

@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.extend
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 P = ParamSpec("P")
@@ -95,48 +94,9 @@ def by_precision(single: float, double: float) -> float:
     return single if epsilon() > 1e-10 else double
 
 
-def padded_cholesky(matrix: Float[Array, "n n"], times: ArrayLike = 1) -> Float[Array, "n n"]:
-    """The lower factor, with the usual size of rounding errors added to the diagonal."""
-    padding = times * 4 * len(matrix) ** 0.5 * epsilon() * jnp.abs(matrix)
-    return jax.lax.linalg.cholesky(matrix + padding * jnp.eye(len(matrix)), symmetrize_input=False)
-
-
-@jax.custom_jvp
-def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The same, padded further if need be: a stepped input makes rounding errors add up."""
-    return _least_padded(matrix)[1]
-
-
-@cholesky.defjvp
-def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    times = _least_padded(jax.lax.stop_gradient(primals[0]))[0]
-    return jax.jvp(lambda matrix: padded_cholesky(matrix, times), primals, tangents)
-
-
-def _least_padded(matrix: Float[Array, "n n"]) -> tuple[Scalar, Float[Array, "n n"]]:
-    return jax.lax.while_loop(
-        lambda state: jnp.isnan(state[1][-1, -1]) & (state[0] < 5e6),
-        lambda state: (state[0] * 20, padded_cholesky(matrix, state[0] * 20)),
-        (jnp.full((), 1 / 20, float), jnp.full_like(matrix, jnp.nan)),
-    )
-
-
 def safe_sqrt(x: Array) -> Array:
     """With a derivative of zero at zero, where a missing sample would otherwise give NaN."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
-
-
-def gram(rows: Float[Array, "n samples"]) -> Float[Array, "n n"]:
-    """`rows @ rows.T`. For a few rows, XLA's batched product is far slower than plain sums."""
-    return rows @ rows.T if len(rows) > 6 else jnp.sum(rows[:, None] * rows, axis=-1)
-
-
-def solve_positive(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:
-    return jax.scipy.linalg.cho_solve((cholesky(matrix), True), vector)
-
-
-def invert_lower(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    return solve_triangular(matrix, jnp.eye(len(matrix)), lower=True)
 
 
 def rms(

@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from jaxsysid._compiling import compiled
+from jaxsysid._compiling import EMITTERS, compiled
 from jaxsysid._control import mapped
 from jaxsysid._tools import blank, replace, take
 from jaxsysid.batch.groups import Group, Indices
@@ -68,11 +68,10 @@ def fit_chunk(
         return rows if len(rows) == len(indices) else rows[: len(indices)].copy()
 
     work = jax.tree.map(spread, (group.stacked([members[i] for i in indices]), indices))
-    estimates = _fit_stack(settings, work, -(-len(indices) // shape[1]), mesh)
+    estimates = _PROGRAMS[layout.width > 1](settings, work, -(-len(indices) // shape[1]), mesh)
     return Chunk(group, jax.tree.map(trimmed, jax.device_get(estimates)))
 
 
-@compiled(ONE_CORE, static_argnames="mesh")
 def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) -> Estimate:
     """`work` holds the experiments and the indices, with the axes of turns and members first."""
 
@@ -89,3 +88,10 @@ def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) ->
     if mesh.is_multi_process:  # each process needs every result
         return jax.lax.with_sharding_constraint(estimates, NamedSharding(mesh, WHOLE))
     return estimates
+
+
+# Only the new emitters vectorise well across members.
+_PROGRAMS = [
+    compiled(own, static_argnames="mesh")(_fit_stack)
+    for own in (ONE_CORE, ONE_CORE | {EMITTERS: True})
+]

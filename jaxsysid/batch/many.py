@@ -25,8 +25,6 @@ from jaxsysid.batch.results import Estimates
 from jaxsysid.data import Data, Experiments, unnamed
 from jaxsysid.fit import Model, checked_arguments, checked_data, family
 from jaxsysid.methods.method import Method
-from jaxsysid.methods.mode import is_deep
-from jaxsysid.models.cascade import Cascade
 
 Report = Callable[[int, int], object]  # told how many members are done, and of how many
 
@@ -141,10 +139,7 @@ class _Run:
                 shelf.keep(chunk)
             return chunk
 
-        # A deep model's starts make jaxlib split a batch of triangular solves over its pool, and
-        # wait. Several at once can hold every thread of that pool, for ever.
-        threads = 1 if isinstance(model, Cascade) and is_deep(model) else layout.threads
-        with self.hardware.running(job, range(0, len(left), size), threads) as fresh:
+        with self.hardware.running(job, range(0, len(left), size), layout.threads) as fresh:
             yield itertools.chain(kept, fresh)
 
 

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxsysid._tools import cholesky, epsilon, gram, invert_lower
+from jaxsysid._linalg import cholesky, gram, invert_lower
+from jaxsysid._tools import epsilon
 from jaxsysid.methods.task import Task
 
 Matrix = Float[Array, "size size"]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsysid._linalg import invert
 from jaxsysid._tools import epsilon, is_traced
 
 T = TypeVar("T")
@@ -87,4 +88,4 @@ def _root(
     jacobian = jax.lax.map(column, axes, batch_size=width)[: len(x)].T
     push = jax.jvp(functools.partial(residual, x), given, tangents[1:])[1]
     # The padding leaves an unknown with no effect where it is.
-    return x, -jnp.linalg.solve(jacobian + 4 * epsilon() * identity, push)
+    return x, -invert(jacobian + 4 * epsilon() * identity) @ push

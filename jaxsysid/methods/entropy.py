@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import invert_lower, padded_cholesky, replace
+from jaxsysid._linalg import invert_lower, padded_cholesky
+from jaxsysid._tools import replace
 from jaxsysid.methods import density, robust
 from jaxsysid.methods.criterion import Context, Criterion
 from jaxsysid.methods.robust import Channels, Column, Known, mean, positive, total

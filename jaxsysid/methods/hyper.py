@@ -8,7 +8,8 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, replace, solve_positive
+from jaxsysid._linalg import solve_positive
+from jaxsysid._tools import Scalar, replace
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.priors import Prior
 

@@ -5,10 +5,10 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxsysid._tools import Scalar, cholesky, invert_lower, padded_cholesky, replace
+from jaxsysid._linalg import cholesky, invert_lower, padded_cholesky
+from jaxsysid._tools import Scalar, replace
 from jaxsysid.methods.hyper import Matrix, Moment
 from jaxsysid.methods.problem import Linearisation
 from jaxsysid.models.cascade import Cascade, Vector
@@ -40,7 +40,7 @@ class Laplace(eqx.Module):
         normals = pins / pin_sizes[:, None]
         if len(pins) > 1:
             overlap = padded_cholesky(normals @ normals.T, 0)
-            normals = solve_triangular(overlap, normals, lower=True)
+            normals = invert_lower(overlap) @ normals
             pin_sizes *= jnp.diag(overlap)
         free = _project(normals, colourer)
         sharpen = (line.std / model.noise.std) ** 2
@@ -61,8 +61,9 @@ class Laplace(eqx.Module):
     def damped(self, damping: Scalar) -> Self:
         """With so many times the prior's precision added, about the origin."""
         extra = cholesky(jnp.eye(len(self.axes)) + damping * self.axes @ self.axes.T)
-        axes = solve_triangular(extra, self.axes, lower=True)
-        step = solve_triangular(extra, self.step @ self.root, lower=True) @ axes
+        inverse = invert_lower(extra)
+        axes = inverse @ self.axes
+        step = inverse @ (self.step @ self.root) @ axes
         return replace(self, root=self.root @ extra, axes=axes, step=step)
 
     def response(self, gradient: Vector) -> Vector:
@@ -111,7 +112,7 @@ def _factorise(information: Matrix, free: Matrix) -> tuple[Matrix, Matrix]:
         # Precise data drown the identity in rounding. In the first factor's axes they no longer do.
         rows = axes @ free.T
         second = cholesky(axes @ axes.T + rows @ information @ rows.T)
-        root, axes = root @ second, solve_triangular(second, axes, lower=True)
+        root, axes = root @ second, invert_lower(second) @ axes
     return root, axes
 
 

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsysid._tools import Scalar, blank, choose, epsilon, gram, padded_cholesky, safe_sqrt
+from jaxsysid._linalg import gram, padded_cholesky, solve_factored
+from jaxsysid._tools import Scalar, blank, choose, epsilon, safe_sqrt
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.derivatives import root
 from jaxsysid.methods.robust import Channels, Column, Known, mean, positive
@@ -176,5 +177,4 @@ def _step(local: _Local, damping: Array) -> Vector:
     size = jnp.sqrt(positive(jnp.diag(local.hessian)))
     diagonal = jnp.eye(len(size), dtype=bool)
     matrix = jnp.where(diagonal, 1 + damping, local.hessian / size / size[:, None])
-    factor = padded_cholesky(matrix, 4)
-    return -jax.scipy.linalg.cho_solve((factor, True), local.gradient / size) / size
+    return -solve_factored(padded_cholesky(matrix, 4), local.gradient / size) / size

@@ -24,6 +24,7 @@ from jaxsysid.record import Record
 TRIAL_STEPS = (2, 6)  # for each start: of a model up to two blocks deep, and of a deeper one
 FINAL_STEPS = 50  # at most, for the best of them, for each inner junction
 SHIFTS = (2, -2, 1, -1)  # of a delay that two filters share, tried in turn
+PLAIN = 0.5  # errors, over the output's spread, that show one inner signal to have been found
 WORTH_A_SHIFT = 2.0  # nats
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
@@ -100,7 +101,8 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
         if len(shifts) > count + 1:
             moved = best._replace(model=handed_on(best.model, shifts[k]), gain=state.gain)
             state = choose(shifts[k] == 0, state, moved)
-        state = _climb(problem, state, budgets[k], learn)
+        plain = (best.model.noise.std < PLAIN * model.units.spread) & (len(model.junctions) == 2)
+        state = _climb(problem, state, jnp.where(plain & (k > 1) & ~onward, 0, budgets[k]), learn)
         margin = jnp.where(k > count, WORTH_A_SHIFT, 0)
         return choose(onward | (state.evidence > best.evidence + margin), state, best), None
 

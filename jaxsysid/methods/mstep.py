@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, epsilon, replace, solve_positive
+from jaxsysid._linalg import invert_lower, solve_positive
+from jaxsysid._tools import Scalar, epsilon, replace
 from jaxsysid.methods.hyper import Matrix, Moment, curvature, newton_step, prior_q
 from jaxsysid.methods.problem import Problem, with_noise
 from jaxsysid.methods.search import backtrack
@@ -42,10 +43,12 @@ class Statistics(NamedTuple):
 
         def products(part: Problem) -> Array:
             rows = jax.vmap(regression, (None, 0), 1)(part, draws)
+            if not theta:  # as a plain sum, XLA would hand the whole model to a slow library
+                return jnp.mean(rows**2 @ jnp.ones(rows.shape[-1]), keepdims=True)
             rows = rows.reshape(len(rows), -1)
-            return (rows @ rows.T if theta else jnp.sum(rows**2, keepdims=True)) / len(draws)
+            return rows @ rows.T / len(draws)
 
-        white = jax.scipy.linalg.solve_triangular(colourer, draws.T, lower=True)
+        white = invert_lower(colourer) @ draws.T
         return cls(Moment(colourer, white @ white.T / len(draws)), problem.summed(model, products))
 
     def blend(self, new: "Statistics", rate: Scalar) -> "Statistics":

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import cholesky, gram, invert_lower
+from jaxsysid._linalg import cholesky, gram, invert_lower
 from jaxsysid.data import Data, as_rows
 from jaxsysid.methods import horizon, robust
 from jaxsysid.methods.criterion import Huber

@@ -228,9 +228,9 @@ def draw(
 ) -> tuple[Float[Array, "chains draws size"], Bool[Array, ""]]:
     """Positions, and whether the chains were stuck."""
     steps = burn_in + draws * MOST_THINNING
-    keys = jax.random.split(key, (steps + 1, chains))
-    momenta = jax.random.normal(keys[0, 0], (steps, chains, posterior.size))
-    _, kept, moves = slice.walk(keys[1:], posterior.remainder, 0 * momenta[0], momenta, lambda z: z)
+    key, momentum_key = jax.random.split(key)
+    momenta = jax.random.normal(momentum_key, (steps, chains, posterior.size))
+    _, kept, moves = slice.walk(key, posterior.remainder, 0 * momenta[0], momenta, lambda z: z)
     return kept[burn_in::MOST_THINNING].swapaxes(0, 1), moves.stuck.mean() > 0.5
 
 

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, blank, epsilon, replace, solve_positive
+from jaxsysid._linalg import solve_positive
+from jaxsysid._tools import Scalar, blank, epsilon, replace
 from jaxsysid.methods.search import backtrack
 from jaxsysid.models import scales
 from jaxsysid.models.block import Mask, Signal
@@ -95,8 +96,9 @@ class Problem(eqx.Module):
         """The residuals, and the fit's derivatives on their scale: all, or the last blocks'."""
         signals = model.signals(self.lead)
         residual, rescale = model.noise.linearised(self.record.y, signals[OUTPUT], self.weigh)
-        rows = model.rows(model.tails, self.lead, signals) if tails else model.jacobian(self.lead)
-        return residual, rescale(rows)
+        if tails:
+            return residual, rescale(model.rows(model.tails, self.lead, signals))
+        return residual, model.jacobian(self.lead, rescale)
 
     def linearise(self, model: Cascade) -> Linearisation:
         def products(part: Problem) -> tuple[Array, Array]:

@@ -9,7 +9,8 @@ import scipy.fft
 from jaxtyping import Array, Bool
 
 from jaxsysid._control import when
-from jaxsysid._tools import Scalar, cholesky, epsilon, gram, invert_lower, safe_sqrt
+from jaxsysid._linalg import cholesky, gram, invert, invert_lower
+from jaxsysid._tools import Scalar, epsilon, safe_sqrt
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.curvature import Matrix, inverse_root
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
@@ -83,9 +84,9 @@ def spread(task: Task, fit: Descent) -> Spread:
     # A short record cannot show a correlation as clearly.
     correlated = correlation_score(sources, known) > jnp.clip(samples.max() / 100, 2, 3.5)
     meat = when(correlated, lambda: _correlated(scores, sources, known, bent), white)
-    root = jnp.linalg.solve(curvature, cholesky(meat + own + epsilon() ** 2 * identity))
+    root = invert(curvature) @ cholesky(meat + own + epsilon() ** 2 * identity)
     inflation = jnp.trace(meat) / positive(jnp.trace(white))
-    stand_ins = jnp.linalg.solve(criterion.mixing, pulls[0] / bends[0])
+    stand_ins = invert_lower(criterion.mixing) @ (pulls[0] / bends[0])
     return Spread(
         root.T @ axes, determined, used.sum(), inflation, stand_ins, axes @ gradient @ axes
     )

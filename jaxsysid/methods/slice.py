@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 from jaxsysid._control import mapped, when
 from jaxsysid._tools import Scalar, import_late
 from jaxsysid.methods.derivatives import SAMPLER, refused
+from jaxsysid.methods.keys import light_keys
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models.cascade import Cascade
@@ -106,18 +107,18 @@ def sample(
     The Gaussian `ellipse` plays the prior's part, and the rest of the posterior the likelihood's.
     """
     target = Remainder(problem, model, ellipse)
-    keys = jax.random.split(key, (steps + 1, len(normals)))
+    key, momentum_key = jax.random.split(key)
     # Normal numbers of 32 bits cost a fifth as much, and lack only the tails past 5.4.
-    momenta = jax.random.normal(keys[0, 0], (steps, *normals.shape), jnp.float32)
+    momenta = jax.random.normal(momentum_key, (steps, *normals.shape), jnp.float32)
     momenta = target.lifted(momenta.astype(normals.dtype))
     ends, changes, moves = walk(
-        keys[1:], target, target.lifted(normals), momenta, lambda p: p[0][:, 2], skip
+        key, target, target.lifted(normals), momenta, lambda p: p[0][:, 2], skip
     )
     return Run(ends[0][:, 0], target.centre + changes, moves)
 
 
 def walk(
-    keys: PRNGKeyArray,
+    key: PRNGKeyArray,
     log_density: Callable[[Position], Scalar],
     starts: Position,
     momenta: Position,
@@ -126,8 +127,9 @@ def walk(
 ) -> tuple[Position, Float[Array, "steps chains k"], Move]:
     """Where some chains end, what `keep` takes of them on the way, and each move.
 
-    `keys` and `momenta` have the axes of steps and chains. The first `skip` steps stay put.
+    `momenta` have the axes of steps and chains. The first `skip` steps stay put.
     """
+    keys = light_keys(key, jax.tree.leaves(momenta)[0].shape[:2])
     every = mapped(lambda key, *state: slice_step(key, log_density, *state))
     stay = Move(jnp.ones(keys.shape[1]), jnp.zeros(keys.shape[1], bool))
 

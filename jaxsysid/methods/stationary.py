@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxsysid._control import queued_loop
-from jaxsysid._tools import Scalar, by_precision, choose, epsilon, replace, solve_positive
+from jaxsysid._linalg import solve_positive
+from jaxsysid._tools import Scalar, by_precision, choose, epsilon, replace
 from jaxsysid.methods.derivatives import retraced, root, solved
 from jaxsysid.methods.hyper import Hyper, newton_step
 from jaxsysid.methods.laplace import Laplace

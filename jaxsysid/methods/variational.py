@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxsysid._linalg import invert_lower
 from jaxsysid._tools import Scalar, import_late
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.method import DRAWS, Method, Result
@@ -73,7 +74,7 @@ def closest(key: PRNGKeyArray, target: Remainder, size: int, steps: int) -> Norm
         """Its gradient has no noise where the fit is exact, since the fit's own density is held."""
         points = _points(normal, standard)
         mean, factor = jax.lax.stop_gradient((normal[0], _factor(normal)))
-        held = jax.scipy.linalg.solve_triangular(factor, (points - mean).T, lower=True)
+        held = invert_lower(factor) @ (points - mean).T
         remainders = jax.vmap(target)(target.lifted(points))
         return (jnp.sum(points**2) - jnp.sum(held**2)) / 2 - remainders.sum()
 

@@ -9,7 +9,8 @@ import scipy.fft
 from jaxtyping import Array, Float
 
 from jaxsysid._control import when
-from jaxsysid._tools import cholesky, safe_sqrt
+from jaxsysid._linalg import cholesky
+from jaxsysid._tools import safe_sqrt
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Problem
 from jaxsysid.models import weighting

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 from jaxsysid._tools import Scalar, replace
 from jaxsysid.models import wiring
 from jaxsysid.models.block import Block, Signal, State, System, Units
+from jaxsysid.models.likelihood import Rescale
 from jaxsysid.models.network import Network
 from jaxsysid.models.noise import Gaussian, Noise
 from jaxsysid.models.priors import Rows
@@ -178,8 +179,11 @@ class Cascade(System):
             [self.blocks[i].output_units.spread * self.design(i, lead, signals) for i in blocks]
         )
 
-    def jacobian(self, lead: Lead) -> Float[Array, "size time"]:
-        """The output's derivative with respect to the coefficients."""
+    def jacobian(self, lead: Lead, rescale: Rescale = jnp.asarray) -> Float[Array, "size time"]:
+        """The output's derivative with respect to the coefficients.
+
+        Each block's rows pass through `rescale` before they are joined, which XLA does faster.
+        """
         signals = self.signals(lead)
 
         def through(i: int, earlier: dict[int, Array] | None) -> dict[int, Array]:
@@ -191,7 +195,7 @@ class Cascade(System):
             return a | b | {k: _added(a[k], b[k]) for k in a.keys() & b.keys()}
 
         rows = self.flow(through, add)[OUTPUT]
-        return _stacked([rows[i] for i in range(len(self.blocks))])
+        return _stacked([rows[i] for i in range(len(self.blocks))], rescale)
 
     def reach(self, marked: Float[Array, " memory+time"]) -> Signal:
         """About the share of each output sample's variance that comes from marked inputs."""
@@ -281,9 +285,9 @@ def _is_design(entry: Array) -> bool:
     return entry.ndim == 2
 
 
-def _stacked(rows: list[Array]) -> Array:
+def _stacked(rows: list[Array], rescale: Rescale = jnp.asarray) -> Array:
     length = min(part.shape[1] for part in rows)
-    return jnp.concatenate([part[:, -length:] for part in rows])
+    return jnp.concatenate([rescale(part[:, -length:]) for part in rows])
 
 
 def _is_bare(block: object) -> bool:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, invert_lower, padded_cholesky, precise, replace
+from jaxsysid._linalg import invert_lower, padded_cholesky
+from jaxsysid._tools import Scalar, precise, replace
 from jaxsysid.data import as_floats
 from jaxsysid.models.block import Block, Signal
 from jaxsysid.models.priors import Prior, Rows

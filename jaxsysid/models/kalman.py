@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from jaxsysid._linalg import invert
 from jaxsysid._tools import take
 from jaxsysid.models.grey import Drive, GreyBox, State
 from jaxsysid.models.parameters import Bounded, Fixed, Parameter
@@ -71,7 +72,7 @@ class Kalman(NamedTuple):
             error = (jnp.where(known, measured, 0) - predicted) / spread
             cross = reading @ covariance
             expected = cross @ reading.T + sensor
-            gain = (cross / expected if len(error) == 1 else jnp.linalg.solve(expected, cross)).T
+            gain = (cross / expected if len(error) == 1 else invert(expected) @ cross).T
             x += units * (gain @ (reach * jnp.tanh(error / reach)))
             covariance -= gain @ cross
             result = Filtered(unravel(x), predicted, jnp.diag(covariance), jnp.diag(expected))

@@ -13,7 +13,8 @@ import numpy as np
 from jax.scipy.linalg import toeplitz
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, invert_lower, is_traced, padded_cholesky, replace
+from jaxsysid._linalg import invert_lower, padded_cholesky
+from jaxsysid._tools import Scalar, is_traced, replace
 from jaxsysid.models.priors import Prior, Rows, innovations
 
 __all__ = ["DC", "TC", "Adaptive", "Kernel", "Resonant", "StableSpline"]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import cholesky, invert_lower
+from jaxsysid._linalg import cholesky, invert_lower
 from jaxsysid.models.block import Mask, Misfit, Signal, Units
 from jaxsysid.residuals import correlation_scores, inflation
 

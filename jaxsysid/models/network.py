@@ -10,7 +10,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import Scalar, cholesky, import_late, precise, replace
+from jaxsysid._linalg import cholesky
+from jaxsysid._tools import Scalar, import_late, precise, replace
 from jaxsysid.models.block import Block, Signal
 from jaxsysid.models.priors import Ridge
 from jaxsysid.models.static import Spline, Static

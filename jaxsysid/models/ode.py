@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxsysid._control import unrolled
-from jaxsysid._tools import Scalar, choose, epsilon, import_late, replace
+from jaxsysid._tools import Scalar, epsilon, import_late, replace
 from jaxsysid.data import as_floats
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.grey import Drive, Function, GreyBox, State, conformed
@@ -104,19 +104,20 @@ def _runge_kutta(slope: Slope, x: State, steps: int) -> State:
 
     Its stages are a loop. Written out, XLA compiles and often computes each of them several times.
     """
-    nodes, weights = np.tile([[0, 1 / 2, 1 / 2, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]], steps) / steps
-    times = np.arange(steps).repeat(4) / steps + nodes
+    nodes, weights = np.array([[0, 1 / 2, 1 / 2, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]]) / steps
+    stages = jnp.asarray(np.column_stack([nodes, weights, np.roll(nodes, -1)]))
 
-    def stage(state: tuple[State, State, State], row: Array) -> tuple[tuple, None]:
-        (base, total, probe), (time, weight, ahead) = state, row
-        direction = slope(time, probe)
-        total = _plus(total, weight, direction)
-        base = choose(ahead == 0, total, base)  # the step is complete
-        return (base, total, _plus(x, 1, _plus(base, ahead, direction))), None
+    def step(total: State, time: Scalar) -> tuple[State, None]:
+        start = _plus(x, 1, total)
 
-    zero = jax.tree.map(jnp.zeros_like, x)
-    stages = jnp.asarray(np.column_stack([times, weights, np.roll(nodes, -1)]))
-    return jax.lax.scan(stage, (zero, zero, x), stages, unroll=unrolled(4))[0][0]
+        def stage(state: tuple[State, State], row: Array) -> tuple[tuple, None]:
+            (total, probe), (node, weight, ahead) = state, row
+            direction = slope(time + node, probe)
+            return (_plus(total, weight, direction), _plus(start, ahead, direction)), None
+
+        return jax.lax.scan(stage, (total, start), stages, unroll=unrolled(4))[0][0], None
+
+    return jax.lax.scan(step, jax.tree.map(jnp.zeros_like, x), jnp.arange(steps) / steps)[0]
 
 
 def _plus(x: State, times: ArrayLike, direction: State) -> State:

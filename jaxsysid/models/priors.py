@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import invert_lower, replace
+from jaxsysid._linalg import invert_lower
+from jaxsysid._tools import replace
 from jaxsysid.data import as_floats
 
 Rows = Float[Array, "*batch n"]

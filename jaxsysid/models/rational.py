@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
-from jaxsysid._tools import Scalar, replace, solve_positive
+from jaxsysid._linalg import solve_positive
+from jaxsysid._tools import Scalar, replace
 from jaxsysid.data import as_floats
 from jaxsysid.models.block import Block, checked_size
 from jaxsysid.models.fir import FIR, Filter

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsysid._tools import choose, replace, rms, solve_positive
+from jaxsysid._linalg import solve_positive
+from jaxsysid._tools import choose, replace, rms
 from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
 from jaxsysid.models.priors import Ridge, Smooth
 

@@ -68,14 +68,13 @@ def _rates(v: Voltages) -> dict[str, tuple[Voltages, Voltages]]:
 def _ramp(x: Voltages) -> Voltages:
     """`x / (1 − exp(−x))`, with a series near its 0/0, where the quotient's slope is wrong too."""
     near = jnp.abs(x) < 0.3
-    far = jnp.where(near, 1, x)
     series = (
         1
         + x / 2
         + x**2
         * jnp.polyval(np.array([1 / 47900160, -1 / 1209600, 1 / 30240, -1 / 720, 1 / 12]), x**2)
     )
-    return jnp.where(near, series, far / (1 - jnp.exp(-far)))
+    return jnp.where(near, series, x / jnp.where(near, 1, 1 - jnp.exp(-x)))
 
 
 def _total(x: dict[str, Voltages], u: Any, p: Any) -> Array:
