@@ -1,27 +1,17 @@
 """Starting cold: a first fit beside jax-sysid's, the command line twice, and many lengths."""
 
 import argparse
-import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
 import real
-from common import report, timed
+from common import command, fresh, report, timed
 
 import jaxsysid as sid
 
 ROUNDS = 3
-
-
-def fresh(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def drives(folder):
@@ -33,15 +23,6 @@ def drives(folder):
 def peer(folder, python):
     settings = {"order": 3, "second": 0, "starts": 5, "adam": 1000}
     return real.peer_fit(real.drives(folder), python, "peer.py", **settings)[0]["seconds"]
-
-
-def command(file, *options):
-    """The seconds of a first and of a second run, each a whole process."""
-    with tempfile.TemporaryDirectory() as folder:
-        line = [Path(sys.executable).with_name("jaxsysid"), "fit", file.resolve(), *options]
-        own = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
-        settings = {"cwd": folder, "env": own, "check": True, "capture_output": True}
-        return [timed(subprocess.run, line, **settings)[1] for _ in "ab"]
 
 
 def compilations(grey):
@@ -71,7 +52,9 @@ def main():
         ("The same once compiled", again, theirs),
     ]
     for name, columns in ("electric_drives", "-u u11 -y z11"), ("heat_exchanger", "-u q -y th"):
-        times = command(folder / f"{name}.csv", *columns.split())
+        with tempfile.TemporaryDirectory() as own:
+            line = "fit", (folder / f"{name}.csv").resolve(), *columns.split()
+            times = [command(own, *line) for _ in "ab"]
         pairs.append((f"A second jaxsysid fit of {name}.csv, and the first", *times[::-1]))
     rows = [(name, f"{a:.2f}", f"{b:.1f}", a / b) for name, a, b in pairs]
     report("cold", ("Seconds for", "This", "That", "Ratio"), rows)

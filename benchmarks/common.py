@@ -1,11 +1,14 @@
 """What the benchmark commands share."""
 
+import multiprocessing
 import os
 import pickle
 import platform
 import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -29,6 +32,19 @@ def timed(function, *args, **kwargs):
     start = time.perf_counter()
     result = jax.block_until_ready(function(*args, **kwargs))
     return result, time.perf_counter() - start
+
+
+def fresh(function, *arguments):
+    """In a new process, so that it starts cold and has its own peak of memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def command(folder, *words):
+    """The seconds of one whole `jaxsysid` process, which works and caches in `folder`."""
+    line = [Path(sys.executable).with_name("jaxsysid"), *words]
+    own = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    return timed(subprocess.run, line, cwd=folder, env=own, check=True, capture_output=True)[1]
 
 
 def rmse(a, b):

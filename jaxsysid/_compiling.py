@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import gc
+import operator
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,24 +26,30 @@ MOST_MAPS = 55_000  # Linux ends a process at 65,530, and a compiled fit takes o
 EMITTERS = "xla_cpu_use_fusion_emitters"
 _HURRIED = contextvars.ContextVar("hurried", default=False)
 _JITTED: list[Any] = []
+TRACERS: list[Callable[..., Any]] = [operator.call]  # the last calls each outermost program
 
 
 class _Compiled(Generic[P, T]):
+    traces = 0  # of all outermost programs
+
     def __init__(
         self, function: Callable[P, T], own: dict[str, Any], static: dict[str, Any]
     ) -> None:
         @functools.wraps(function)
-        def traced(*args: P.args, **kwargs: P.kwargs) -> T:
+        def outermost(*args: P.args, **kwargs: P.kwargs) -> T:
+            _Compiled.traces += 1
             _make_room()
-            return precise(function)(*args, **kwargs)
+            return TRACERS[-1](precise(function), *args, **kwargs)
 
-        def jit(compiler_options: dict[str, Any] | None) -> Any:
-            _JITTED.append(made := jax.jit(traced, compiler_options=compiler_options, **static))
+        def jit(function: Callable[P, T], **options: Any) -> Any:
+            _JITTED.append(made := jax.jit(function, **options, **static))
             return made
 
         functools.update_wrapper(self, function)
-        self._inner = jit(None)  # only the outermost program may have options
-        self._outer = functools.cache(lambda hurried: jit(options(hurried, own)))
+        self._inner = jit(precise(function))  # only the outermost program may have options
+        self._outer = functools.cache(
+            lambda hurried: jit(outermost, compiler_options=options(hurried, own))
+        )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return (self._inner if under_trace() else self._outer(_HURRIED.get()))(*args, **kwargs)
@@ -89,12 +96,13 @@ def hurried(wanted: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def meanwhile(plan: Callable[[], Callable[[], object]]) -> Iterator[None]:
-    """When hurried, let a spare core do the job that `plan` returns. Its failure is ignored."""
-    if not _HURRIED.get() or cores() < 2:
+    """If `plan` meets a new program, let a spare core do the job it returns, which may fail."""
+    before, job = _Compiled.traces, plan()
+    if _Compiled.traces == before or cores() < 2:
         yield
         return
     with ThreadPoolExecutor(1) as pool:
-        job = jax.enable_x64(jax.config.jax_enable_x64)(plan())  # type: ignore[attr-defined]
+        job = jax.enable_x64(jax.config.jax_enable_x64)(job)  # type: ignore[attr-defined]
         pool.submit(contextvars.copy_context().run, job)
         yield
 

@@ -63,6 +63,11 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def traced_once(method: Callable[P, T]) -> Callable[P, T]:
+    """For what a fit calls at many places, each of which would otherwise trace it again."""
+    return jax.jit(method)
+
+
 def bound(method: Callable[..., T]) -> Any:
     """A module's method that `jit` and `scan` accept. They hash it, which Equinox's own refuse."""
     return property(lambda self: jax.tree_util.Partial(method, self), doc=method.__doc__)

@@ -85,9 +85,9 @@ def validate(estimate: Estimate, data: Data | Sequence[Data], level: float = 0.9
         raise TypeError(f"validate takes an estimate and data, not a {type(estimate).__name__}.")
     estimate.raise_if_failed()
     given, scored, runs, beyond = as_experiments(data), [], [], []
-    for e in given:
+    for place, e in enumerate(given):
         estimate.require_alike(e)
-        run, start = estimate.run_beside(e, checked_level(level))
+        run, start = estimate.run_beside(e, checked_level(level), place)
         early = (np.arange(len(e.y)) < start).reshape(-1, *[1] * (e.y.ndim - 1))
         scored.append(e.with_outputs(np.where(early, np.nan, e.y)))
         runs.append(jax.device_get(run.band))

@@ -11,7 +11,8 @@ import scipy.io
 from typer.testing import CliRunner
 
 import jaxsysid as sid
-from jaxsysid.cli import app
+from jaxsysid._compiling import compiled
+from jaxsysid.cli import app, traces
 from jaxsysid.models import structures
 
 PLANT = sid.systems.plant("titration", radius=(0.7, 0.8))
@@ -112,3 +113,23 @@ def test_a_structure_may_be_named_or_chosen(monkeypatch):
         result = run(f"fit rig.csv --input 0 --output 1 --model {model}")
         assert result.exit_code == 0 and "Spline(12) → FIR(16), fitted" in result.stdout
         assert ("score" in result.stdout) == (model == "auto")
+
+
+def test_a_kept_trace_serves_only_the_same_call(tmp_path):
+    traced = []
+
+    def response(block, u):
+        traced.append(block.delay)
+        return {"block": block, "y": block(u, past=0.0)}
+
+    def in_a_new_process(taps, delay):
+        with traces.kept(tmp_path / "cache"):
+            return compiled()(response)(sid.FIR.from_taps(taps, delay), np.eye(4)[0])
+
+    in_a_new_process([1, 2], 0)
+    again, later = in_a_new_process([3, 4], 0), in_a_new_process([3, 4], 1)
+    assert traced == [0, 1] and again["block"].taps.tolist() == [3, 4]
+    assert again["y"].tolist() == [3, 4, 0, 0] and later["y"].tolist() == [0, 3, 4, 0]
+    for file in (tmp_path / "cache").iterdir():
+        file.write_bytes(file.read_bytes()[:-50])
+    assert in_a_new_process([5, 6], 0)["y"].tolist() == [5, 6, 0, 0] and traced == [0, 1, 0]

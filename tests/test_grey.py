@@ -76,6 +76,12 @@ def test_a_new_record_starts_from_a_state_or_from_its_first_samples(rung):
         rung.simulate(300, x0=sid.Data(None, data.y[:2], dt=0.1))
 
 
+def test_held_out_parts_continue_their_own_experiments():
+    early, late = sid.split([ringing(x0, 500)[0] for x0 in STARTS])
+    estimate = sid.fit(oscillator(2.9, np.array([0.5, 0.5])), early, SQUARED)
+    assert sid.validate(estimate, late).scores[0].rmse == pytest.approx(0.02, rel=0.15)
+
+
 def lag(rate, **options):
     return sid.ODE(_lag, lambda x, u, p: x, {"rate": sid.Positive(rate)}, 0.0, **options)
 

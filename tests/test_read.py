@@ -250,3 +250,12 @@ def test_a_mangled_file_gives_data_or_a_message(tmp_path_factory, edits):
         assert "rig.csv" in str(error)
     else:
         assert np.isfinite(data.u).all() and data.dt > 0
+
+
+@pytest.mark.parametrize("time", [False, True])
+def test_a_row_of_totals_needs_no_label(tmp_path, time):
+    table = np.random.default_rng(0).normal(1, 1, (50, 2)).round(4)
+    lines = [f"{f'{t},' * time}{u},{y}" for t, (u, y) in enumerate(table)]
+    totals = "," * time + "{:.2f},{:.2f}".format(*table.sum(axis=0))
+    (tmp_path / "log.csv").write_text("\n".join(["time," * time + "u,y", *lines, totals]))
+    np.testing.assert_array_equal(sid.read(tmp_path / "log.csv", "u", "y").y, table[:, 1])

@@ -9,6 +9,7 @@ import scipy.stats
 from blackjax.diagnostics import effective_sample_size
 
 import jaxsysid as sid
+from jaxsysid.methods.keys import light_keys
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.methods.slice import sample, slice_step
@@ -151,3 +152,18 @@ def test_a_density_near_minus_a_million_is_sampled_in_float32():
 def test_a_chain_that_cannot_move_returns_and_says_so(log_density, value):
     draws, stuck = chain(log_density, 0.25, value, steps=20)
     assert stuck.all() and (draws == 0.25).all()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_the_numbers_of_a_light_key_are_uniform_and_independent(key, x64):
+    def numbers(key):
+        """As blackjax's kernel takes them."""
+        shrinking, _, level, angle = jax.random.split(key, 4)
+        keys = [level, angle, *(jax.random.fold_in(shrinking, k) for k in (1, 2))]
+        return jnp.stack([jax.random.uniform(key) for key in keys])
+
+    with jax.enable_x64(x64):
+        drawn = np.asarray(jax.jit(lambda: jax.vmap(numbers)(light_keys(key, (100_000,))))())
+    assert scipy.stats.kstest(drawn.ravel(), "uniform").pvalue > 1e-3
+    cells = np.histogramdd(drawn, 6, [(0, 1)] * 4)[0]
+    assert scipy.stats.chisquare(cells.ravel()).pvalue > 1e-3

@@ -67,8 +67,10 @@ class Hardware:
         # Turns share their working memory, which a CPU is slow to hand out afresh.
         most = int(np.clip(2 * (room // width - 1), 1, MOST_TURNS)) if self.cpu else 1
         used = math.ceil(needed / lanes / math.ceil(needed / lanes / most))
-        used = max(used // 4, 1) if threads > 1 and needed < 4 * lanes * most else used
-        used = 1 if lanes > 1 and widest > 1 else used  # wide turns are long enough to share out
+        if lanes > 1 and widest > 1:  # wide turns are long enough to share out one by one
+            used = 1
+        elif threads > 1 and needed < 4 * lanes * most:  # so that the threads end together
+            used = max(used // 4, 1)
         # With fixed turns, batches of any size share one program.
         return Layout(most if widest == 1 else used, width, used * width * self.mesh.size, threads)
 

@@ -127,7 +127,7 @@ class _Run:
         left = group.indices[~np.isin(group.indices, [i for c in kept for i in c.group.indices])]
         entries = kind.entries(kind.sized(model, first), group.padded(first), method)
         layout = self.hardware.layout(
-            len(group.indices), kind.COPIES * entries, kind.CPU_ENTRIES // entries
+            len(group.indices), kind.COPIES * entries, kind.cpu_width(model, entries)
         )
         self.hardware.agree(lambda: digest((program().digest, layout, left)), SAME)
         size = 1 if kind.is_open(model) else layout.chunk

@@ -2,13 +2,14 @@
 
 import atexit
 import gc
+from pathlib import Path
 
 import jax
 import platformdirs
 import typer
 
 from jaxsysid._compiling import RARELY
-from jaxsysid.cli import batch, fit, use
+from jaxsysid.cli import batch, fit, traces, use
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in fit.fit, use.validate, use.simulate, batch.batch, fit.demo:
@@ -16,7 +17,7 @@ for command in fit.fit, use.validate, use.simulate, batch.batch, fit.demo:
 
 
 @app.callback()
-def main() -> None:
+def main(context: typer.Context) -> None:
     """Learn dynamical systems from measured data, with honest uncertainty.
 
     Start with: jaxsysid fit rig.csv --input volts --output flow --report rig.html
@@ -28,3 +29,5 @@ def main() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxsysid"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only slow the lowering
+    if jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        context.with_resource(traces.kept(Path(jax.config.jax_compilation_cache_dir)))  # type: ignore[attr-defined]

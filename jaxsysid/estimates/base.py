@@ -116,19 +116,19 @@ class Estimate(eqx.Module):
         """`simulate`, with its warnings as a result."""
 
     @abc.abstractmethod
-    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
-        """For the measurements of any record, and how many samples it takes to find the state."""
+    def run_beside(self, data: Data, level: float, place: int = 0) -> tuple[Run, int]:
+        """For the measurements of any record, and how many samples it takes to find the state.
+
+        Of several fitted records that it could be held out of, it continues the one at `place`.
+        """
 
     def require_alike(self, data: Data) -> None:
         """Raise unless `data` could come from the fitted system."""
         if not isinstance(data, Data):
             raise TypeError(f"data must be one Data(u, y), not a {type(data).__name__}.")
         first = self.data[0]
-        for name, own, theirs in ("u", data.u, first.u), ("y", data.y, first.y):
-            if own.shape[1:] != theirs.shape[1:]:
-                raise ValueError(
-                    f"{name} has the shape {own.shape}, but the fitted one had {theirs.shape}."
-                )
+        self._require_channels("u", data.u)
+        self._require_channels("y", data.y)
         require_labels_agree(first, data)
         require_finite(u=data.u, past=data.past, x0=data.x0)
         # An unstated dt is 1, and is taken to be the fitted one.
@@ -136,6 +136,13 @@ class Estimate(eqx.Module):
         stated = not is_traced(steps) and (data.dt != 1 or "time" in dict(data.units))
         if stated and not np.isclose(*steps, SAME_STEP, 0):
             raise ValueError(f"dt is {data.dt:g}, but the model was fitted with {first.dt:g}.")
+
+    def _require_channels(self, name: str, signal: Array) -> None:
+        if signal.shape[1:] != (fitted := getattr(self.data[0], name)).shape[1:]:
+            hint = "" if fitted.size else " With no input, give the number of samples."
+            raise ValueError(
+                f"{name} has the shape {signal.shape}, but the fitted one had {fitted.shape}.{hint}"
+            )
 
     def prefixed(self) -> list[tuple[str, Any]]:
         """The estimate of each output that has its own, with a prefix for its names."""
@@ -156,13 +163,19 @@ class Estimate(eqx.Module):
 
     def predictions(self) -> list[Band]:
         """What the fit compared each experiment with, in a band for measurements."""
-        runs = self.free_runs()
-        return [self.measured(run, runs=runs) for run in runs]
+        runs = self._judged_runs()
+        ends = self._error_ends(runs, 0.95)
+        return [_widened(run, *ends) for run in runs]
 
-    def measured(self, band: Band, level: float = 0.95, runs: list[Band] | None = None) -> Band:
-        """A band widened for new measurements, by the errors of `runs`, or of the free runs."""
-        pairs = zip(self.data, runs or self.free_runs(), strict=True)
-        return _widened(band, [(e.y, run.value) for e, run in pairs], level)
+    def measured(self, band: Band, level: float = 0.95) -> Band:
+        """A band widened for new measurements, by the errors of the free runs."""
+        return _widened(band, *self._error_ends(self.free_runs(), level))
+
+    def _judged_runs(self) -> list[Band]:
+        return self.free_runs()
+
+    def _error_ends(self, runs: list[Band], level: float) -> tuple[Array, Array]:
+        return _ends([e.y for e in self.data], [run.value for run in runs], level)
 
     def raise_if_failed(self) -> None:
         """Raise `FitError` if the fit failed. Under a trace, look at `ok` instead."""
@@ -211,11 +224,14 @@ class Estimate(eqx.Module):
         printer.text(str(self))
 
 
+_widened = compiled()(Band.widened)
+
+
 @compiled()
-def _widened(band: Band, pairs: list[tuple[Array, Array]], level: float) -> Band:
-    errors = jnp.concatenate([y - predicted for y, predicted in pairs])
+def _ends(measured: list[Array], predicted: list[Array], level: float) -> tuple[Array, Array]:
+    errors = jnp.concatenate(measured) - jnp.concatenate(predicted)
     lower, upper = jnp.nanquantile(errors, (1 + jnp.array([-1, 1]) * level) / 2, axis=0)
-    return band.widened(jnp.fmin(lower, 0), jnp.fmax(upper, 0))
+    return jnp.fmin(lower, 0), jnp.fmax(upper, 0)
 
 
 @compiled()

@@ -70,7 +70,7 @@ class BlockEstimate(Estimate):
             beyond = self._beyond_inputs(u) + self._beyond_curves(reached)
         return Run(self.measured(band, level) if noise and not own else band, beyond)
 
-    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float, place: int = 0) -> tuple[Run, int]:
         run = self.run(data.u, data.past, level, True)
         if data.past is not None:
             return run, 0

@@ -88,7 +88,7 @@ class GreyEstimate(Estimate):
     def run(self, u: Any, past: Any, level: float, noise: bool, x0: Any = None) -> Run:
         u, past = as_input(u), as_past(past)
         require_finite(u=u, past=past)
-        self._require_inputs(u)
+        self._require_channels("u", u)
         if isinstance(x0, Data):
             lead = len(x0.u)
             if not is_traced((u, x0)) and not (
@@ -106,15 +106,11 @@ class GreyEstimate(Estimate):
             self._finite(spread.simulate, fitted, u, past, level), u, level, noise
         )
 
-    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float, place: int = 0) -> tuple[Run, int]:
+        # Outputs held out of a fitted record follow from that record's own initial state.
+        if (index := self._place(data, place)) is not None:
+            return self._checked_run(self._free_run(index, level), data.u, level, True), 0
         known = np.isfinite(as_rows(data.y))
-        for i, e in enumerate(self.data):
-            # Outputs held out of a fitted record follow from that record's own initial state.
-            if np.array_equal(e.u, data.u) and not np.any(
-                np.isfinite(as_rows(e.y)) & known & (as_rows(e.y) != as_rows(data.y))
-            ):
-                band = self._finite(spread.simulate, self._experiment(i, e.x0), e.u, e.past, level)
-                return self._checked_run(band, e.u, level, True), 0
         if data.x0 is not None or not any(self.own):
             return self.run(data.u, data.past, level, True, data.x0), 0
         wanted = min(OPENING * len(ravel_pytree(self.model.initial())[0]), known.sum() // 2)
@@ -137,36 +133,38 @@ class GreyEstimate(Estimate):
         was not fitted, an initial state that was estimated is estimated anew.
         """
         self.require_alike(data)
-        matches = [i for i, e in enumerate(self.data) if _same(e, data)]
-        if matches or data.x0 is not None or not any(self.own):
-            fitted = self._experiment(matches[0] if matches else 0, data.x0)
+        index = self._place(data)
+        if index is not None or data.x0 is not None or not any(self.own):
+            fitted = self._experiment(index or 0, data.x0)
         else:
             fitted = self._opened(data)
         return self._finite(spread.states, fitted, *unnamed((data,)), checked_level(level))
 
     def free_runs(self, level: float = 0.95) -> list[Band]:
-        return [
-            self._finite(
-                spread.simulate, self._experiment(i, e.x0), e.u, e.past, checked_level(level)
-            )
-            for i, e in enumerate(self.data)
-        ]
+        return [self._free_run(i, checked_level(level)) for i in range(len(self.data))]
 
     @property
     def filtered(self) -> bool:
         return self.unknowns.predictor is not None
 
-    def predictions(self) -> list[Band]:
+    def _judged_runs(self) -> list[Band]:
         if not self.filtered:
-            return super().predictions()
+            return self.free_runs()
         pairs = enumerate(unnamed(self.data))
-        runs = [self._finite(spread.one_step, self._experiment(i, e.x0), e) for i, e in pairs]
-        return [self.measured(run, runs=runs) for run in runs]
+        return [self._finite(spread.one_step, self._experiment(i, e.x0), e) for i, e in pairs]
+
+    def _free_run(self, index: int, level: float) -> Band:
+        e = self.data[index]
+        return self._finite(spread.simulate, self._experiment(index, e.x0), e.u, e.past, level)
 
     def _parameters(self, level: float) -> tuple[PyTree[Band], PyTree[Array]]:
         self.raise_if_failed()
         stacked = self.unknowns, self.scales, self.axes, self.seen
         return spread.parameter_bands(*stacked, checked_level(level), self.own, self.sampled)
+
+    def _place(self, data: Data, preferred: int = 0) -> int | None:
+        matches = [i for i, e in enumerate(self.data) if _same(e, data)]
+        return preferred if preferred in matches else next(iter(matches), None)
 
     def _experiment(self, index: int, x0: State) -> Fitted:
         self.raise_if_failed()
@@ -193,13 +191,9 @@ class GreyEstimate(Estimate):
             "here, fit it with more substeps."
         )
 
-    def _require_inputs(self, u: Array) -> None:
-        if u.shape[1:] != (fitted := self.data[0].u.shape)[1:]:
-            hint = "" if self.data[0].u.size else " With no input, give the number of samples."
-            raise ValueError(f"u has the shape {u.shape}, but the fitted one had {fitted}.{hint}")
-
 
 def _same(a: Data, b: Data) -> bool:
+    """Whether they are one record, though either may lack some of its outputs."""
     if a is b or is_traced((a, b)):
         return a is b
-    return np.array_equal(a.u, b.u) and np.array_equal(a.y, b.y, equal_nan=True)
+    return np.array_equal(a.u, b.u) and not np.any(np.abs(np.asarray(a.y) - b.y) > 0)

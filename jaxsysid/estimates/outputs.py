@@ -89,7 +89,7 @@ class OutputsEstimate(Estimate):
     def run(self, u: Any, past: Any, level: float, noise: bool) -> Run:
         return _side_by_side([own.run(u, past, level, noise) for own in self.outputs])
 
-    def run_beside(self, data: Data, level: float) -> tuple[Run, int]:
+    def run_beside(self, data: Data, level: float, place: int = 0) -> tuple[Run, int]:
         runs, starts = zip(*(own.run_beside(data, level) for own in self.outputs), strict=True)
         return _side_by_side(runs), max(starts)
 

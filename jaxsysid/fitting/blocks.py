@@ -33,7 +33,6 @@ from jaxsysid.status import FitError, Progress, Status, first_failure
 COPIES = 2  # of its entries that a fit holds at once
 MOST_CHANNELS = 16
 SHORTEST = padding.SHORTEST
-CPU_ENTRIES = 0  # on a CPU, members of a batch are fitted faster in turn
 
 
 def checked(model: Cascade | Block, method: Method | None) -> tuple[Cascade, Method]:
@@ -88,6 +87,11 @@ def entries(model: Cascade, experiments: Experiments, method: Method) -> int:
     jacobian = sizes.entries(model, experiments)
     each = jacobian + 8 * model.size**2 + method.entries(model.size, jacobian // model.size)
     return each * experiments[0].outputs
+
+
+def cpu_width(model: Cascade, entries: int) -> int:
+    """On a CPU, the members of a batch are fitted faster in turn."""
+    return 1
 
 
 def ignores_padding(model: Cascade, method: Method) -> bool:

@@ -1,11 +1,13 @@
 """Fitting grey-box models."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid import record
 from jaxsysid._compiling import compiled
+from jaxsysid._linalg import UNSPREAD
 from jaxsysid._tools import Scalar, epsilon, is_traced, replace, rms
 from jaxsysid.data import Data, Experiments, require_finite
 from jaxsysid.estimates.grey import GreyEstimate
@@ -24,7 +26,7 @@ from jaxsysid.models.structured import Varying
 from jaxsysid.status import Progress, Status, first_failure
 
 COPIES = 10  # of its entries that a fit holds at once
-CPU_ENTRIES = 160_000  # a simulation is a long loop of tiny steps, so even a CPU vectorises it
+CPU_ENTRIES = 160_000  # of the members that a core fits side by side
 SHORTEST = 128  # samples, that a fit is padded to
 NEGLIGIBLE = 1e-5  # errors of the step, relative to the output's spread
 GROSS = 0.01
@@ -86,9 +88,18 @@ def ignores_padding(model: GreyBox, method: IterativeLearning) -> bool:
 
 
 def entries(model: GreyBox, experiments: Experiments, method: IterativeLearning) -> int:
-    rows = size(model) + 1 + (0 if method.tuned else method.iterations)
-    rows += method.sampler.chains if isinstance(method, Sampling) else 0
+    rows = size(model) + 1 + method.chains + (0 if method.tuned else method.iterations)
     return rows * len(experiments) * max(e.y.size for e in experiments)
+
+
+def cpu_width(model: GreyBox, entries: int) -> int:
+    """A simulation is a long loop of tiny steps, so even a CPU gains by vectorising members."""
+    if getattr(model, "solver", None) is None:
+        return CPU_ENTRIES // entries
+    # An implicit solver's calls to LAPACK must stay as small as ours.
+    states = sum(x.size for x in jax.tree.leaves(jax.eval_shape(GreyBox.initial, model)))
+    columns = states + sum(map(np.size, jax.tree.leaves(model.values))) + 8
+    return min(CPU_ENTRIES // entries, UNSPREAD // (states**2 * columns))
 
 
 def attempt(
@@ -141,14 +152,7 @@ def _estimate(
 ) -> GreyEstimate:
     task = method.task(model, experiments)
     record.check_size(len(task.sized) * task.runs.y.size, model)
-    history, stuck = None, jnp.array(False)
-    if isinstance(method, Sampling):
-        fit, change, spread, stuck = method.sample(key, task)
-    else:
-        fit, history = (method.solve(task), None) if method.tuned else method.learn(task)
-        change, spread = fit.change, sandwich.spread(task, fit)
-    # A learning law stops wherever its iterations end, so what it had yet to go counts as error.
-    axes = spread.axes if method.tuned else jnp.vstack([spread.axes, spread.shortfall / 1.5])
+    fit, change, spread, history, stuck = method.estimate(key, task)
     step_error = _step_error(task, fit, spread.inflation)
     failures = record.faults(experiments, size(model) + 4, steady=True) | {
         Status.DIVERGED: ~jnp.isfinite(task.errors(fit.predicted, task.observed)).all(),
@@ -169,14 +173,14 @@ def _estimate(
         method=method.name,
         unknowns=task.estimates(change),
         scales=task.units[slots],
-        axes=jnp.moveaxis(axes[:, slots], 1, 0),
+        axes=jnp.moveaxis(spread.axes[:, slots], 1, 0),
         seen=spread.determined[slots],
         inflation=spread.inflation,
         step_error=jnp.where((status == Status.OK) | (status > Status.DIVERGED), step_error, 0),
         history=history,
         own=task.own,
         differences=method.differences,
-        chains=method.sampler.chains if isinstance(method, Sampling) else 0,
+        chains=method.chains,
     )
 
 

@@ -1,8 +1,10 @@
 """Finding the table of numbers in a text file, and its columns."""
 
 import collections
+import contextlib
 import csv
 import io
+import math
 import re
 from pathlib import Path
 
@@ -49,6 +51,8 @@ class Table(Columns):
         size = max(self._widest, len(self._header))
         self.names, self._units = ((cells + [""] * size)[:size] for cells in (self._header, units))
         self._check_rows()
+        if self._ends_in_totals():
+            self._rows.pop()
 
     def find(self, column: str | int) -> list[int]:
         found, count = super().find(column), len(self._header)
@@ -110,6 +114,19 @@ class Table(Columns):
         if self._delimiter != " " or all(cell[:1] in "([" for cell in cells):
             return cells
         return re.sub(r"\n(?=[(\[])", " ", "\n".join(cells)).split("\n")
+
+    def _ends_in_totals(self) -> bool:
+        """Whether the last row, though it has no label, holds the sums of the columns."""
+        last = self._rows[-1][1]
+        filled = [i for i, cell in enumerate(last) if _NUMBER.fullmatch(cell)]
+
+        def is_sum(position: int) -> bool:
+            *values, total = self.numbers(position)
+            return bool(total) and math.isclose(np.nansum(values), total, rel_tol=0.005)
+
+        with contextlib.suppress(ValueError):  # a faulty column is named if it is asked for
+            return len(self._rows) > _FOOTER and len(filled) > 1 and all(map(is_sum, filled))
+        return False
 
     def _check_rows(self) -> None:
         """Refuse a row whose values may have shifted to other columns, or that hides others."""

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxsysid._tools import Scalar, by_precision, precise
 from jaxsysid.data import Data, as_experiments, as_floats, as_rows
-from jaxsysid.methods import blocks, law, marquardt, rounds, tracking
+from jaxsysid.methods import blocks, law, marquardt, rounds, sandwich, tracking
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.entropy import Entropy
 from jaxsysid.methods.marquardt import Descent
@@ -18,7 +18,8 @@ from jaxsysid.methods.method import Method, Result
 from jaxsysid.methods.mode import Mode
 from jaxsysid.methods.records import Records
 from jaxsysid.methods.robust import Channels
-from jaxsysid.methods.task import Task
+from jaxsysid.methods.sandwich import Spread
+from jaxsysid.methods.task import Task, Vector
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.cascade import Cascade
 from jaxsysid.models.grey import GreyBox
@@ -32,6 +33,14 @@ class History(NamedTuple):
     parameters: PyTree[Float[Array, "rows ..."]]  # the first experiment's
     errors: Float[Array, "rows time *outputs"]  # of the experiments end to end
     accepted: Bool[Array, " rows"]  # whether the step to this row passed the test
+
+
+class Outcome(NamedTuple):
+    fit: Descent
+    change: Vector  # the estimate: the fit's own, or the mean of draws
+    spread: Spread
+    history: History | None = None
+    stuck: Bool[ArrayLike, ""] = False
 
 
 class State(NamedTuple):
@@ -141,7 +150,18 @@ class IterativeLearning(Method):
         tolerance = by_precision(1e-3, 1e-6) if self.tolerance is None else self.tolerance
         return rounds.solve(task, self.criterion, tolerance, self.iterations, search)
 
-    def learn(self, task: Records) -> tuple[Descent, History]:
+    @property
+    def chains(self) -> int:
+        return 0
+
+    def estimate(self, key: PRNGKeyArray, task: Records) -> Outcome:
+        fit, history = (self.solve(task), None) if self.tuned else self._learn(task)
+        spread = sandwich.spread(task, fit)
+        if not self.tuned:  # a law stops where its iterations end, so the rest counts as error
+            spread = spread._replace(axes=jnp.vstack([spread.axes, spread.shortfall / 1.5]))
+        return Outcome(fit, fit.change, spread, history)
+
+    def _learn(self, task: Records) -> tuple[Descent, History]:
         """All the iterations of the learning law."""
 
         def iteration(walk: law.Walk, _: None) -> tuple[law.Walk, tuple[Array, History]]:

@@ -4,14 +4,14 @@ This Gauss-Newton loop is written out because each step also moves the priors, t
 knots, which a general least-squares solver holds fixed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxsysid._control import queued_loop
-from jaxsysid._tools import Scalar, choose, replace, take
+from jaxsysid._tools import Scalar, choose, replace, stack, take
 from jaxsysid.methods.hyper import Hyper, curvature, newton_step, prior_q
 from jaxsysid.methods.laplace import Laplace
 from jaxsysid.methods.problem import Linearisation, Problem
@@ -21,10 +21,11 @@ from jaxsysid.models.starts import handed_on, sharing_a_delay, split, starts
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.record import Record
 
+ONWARD = -1
 TRIAL_STEPS = (2, 6)  # for each start: of a model up to two blocks deep, and of a deeper one
 FINAL_STEPS = 50  # at most, for the best of them, for each inner junction
 SHIFTS = (2, -2, 1, -1)  # of a delay that two filters share, tried in turn
-PLAIN = 0.5  # errors, over the output's spread, that show one inner signal to have been found
+PLAIN = 0.5  # errors over the output's spread: under it, one inner signal needs no more starts
 WORTH_A_SHIFT = 2.0  # nats
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
@@ -45,6 +46,12 @@ class Mode(NamedTuple):
     pace: Scalar  # the share of their Newton step that they take
     damping: Scalar  # of the coefficients' step, as a multiple of the prior's precision
     steps: Int[Array, ""]
+
+
+class _Stage(NamedTuple):
+    start: Any  # its place among the starts, or ONWARD from the best so far
+    steps: Any
+    shift: Any = 0
 
 
 def find_mode(model: Cascade, record: Record, learn: bool = True, final: bool = True) -> Mode:
@@ -86,27 +93,28 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
     stacked = starts(model, problem.lead, typical, record.observed)
     if not learn:
         stacked = jax.vmap(lambda start: start.with_hyper(model.hyper))(stacked)
-    count, trial = len(stacked.noise.std), TRIAL_STEPS[is_deep(model)]
-    own = jnp.where(model.blank, 0, trial)  # an unfitted model is no start in itself
-    shifts = (*SHIFTS, 0) if sharing_a_delay(model) and steps else ()
-    budgets = jnp.array(
-        [own] + [trial] * (count - 1) + [steps] + [trial if k else steps for k in shifts]
-    )
-    shifts = jnp.array([0] * (count + 1) + list(shifts))  # type: ignore[assignment]
+    trial, shifting = TRIAL_STEPS[is_deep(model)], bool(sharing_a_delay(model) and steps)
+    stages = [
+        _Stage(0, jnp.where(model.blank, 0, trial)),  # an unfitted model is no start in itself
+        *(_Stage(k, trial) for k in range(1, len(stacked.noise.std))),
+        _Stage(ONWARD, steps),
+    ]
+    if shifting:
+        stages += [*(_Stage(ONWARD, trial, shift) for shift in SHIFTS), _Stage(ONWARD, steps)]
 
-    # One scan serves the trials, the climbs and the shifts, so that the step is compiled once.
-    def stage(best: Mode, k: Int[Array, ""]) -> tuple[Mode, None]:
-        onward = (k >= count) & (shifts[k] == 0)
-        state = choose(onward, best, _begin(problem, take(stacked, k)))
-        if len(shifts) > count + 1:
-            moved = best._replace(model=handed_on(best.model, shifts[k]), gain=state.gain)
-            state = choose(shifts[k] == 0, state, moved)
-        plain = (best.model.noise.std < PLAIN * model.units.spread) & (len(model.junctions) == 2)
-        state = _climb(problem, state, jnp.where(plain & (k > 1) & ~onward, 0, budgets[k]), learn)
-        margin = jnp.where(k > count, WORTH_A_SHIFT, 0)
+    # One scan serves them all, so that the step is compiled once.
+    def run(best: Mode, stage: _Stage) -> tuple[Mode, None]:
+        onward = (stage.start == ONWARD) & (stage.shift == 0)
+        state = choose(onward, best, _begin(problem, take(stacked, stage.start)))
+        if shifting:
+            moved = best._replace(model=handed_on(best.model, stage.shift), gain=state.gain)
+            state = choose(stage.shift == 0, state, moved)
+        found = (best.model.noise.std < PLAIN * model.units.spread) & (len(model.junctions) == 2)
+        state = _climb(problem, state, jnp.where(found & (stage.start > 1), 0, stage.steps), learn)
+        margin = jnp.where(stage.shift == 0, 0, WORTH_A_SHIFT)
         return choose(onward | (state.evidence > best.evidence + margin), state, best), None
 
-    best, _ = jax.lax.scan(stage, _begin(problem, take(stacked, 0)), jnp.arange(len(budgets)))
+    best, _ = jax.lax.scan(run, _begin(problem, take(stacked, 0)), stack(stages))
     if not learn:
         return best
     silent = silenced(problem, best)

@@ -15,7 +15,7 @@ from jaxsysid._tools import Scalar, bound, by_precision, is_traced, precise, rep
 from jaxsysid.methods import slice
 from jaxsysid.methods.criterion import Context, Squared
 from jaxsysid.methods.curvature import Matrix, inverse_root
-from jaxsysid.methods.learning import IterativeLearning
+from jaxsysid.methods.learning import IterativeLearning, Outcome
 from jaxsysid.methods.marquardt import Descent, standardised
 from jaxsysid.methods.robust import Channels, Column, positive, total
 from jaxsysid.methods.saem import MOST_THINNING, SAEM
@@ -202,8 +202,12 @@ class Sampling(IterativeLearning):
     def name(self) -> str:
         return "elliptical slice sampling"
 
-    def sample(self, key: PRNGKeyArray, task: Task) -> tuple[Descent, Vector, Spread, Array]:
-        """The mode, the mean, the spread with a row for each draw, and whether a chain stuck."""
+    @property
+    def chains(self) -> int:
+        return self.sampler.chains
+
+    def estimate(self, key: PRNGKeyArray, task: Task) -> Outcome:
+        """Its spread has a row for each draw."""
         found, sampler = Posterior.of(task, None, search=True, proper=True), self.sampler
         positions, stuck = draw(
             key, found, sampler.draws, sampler.chains, BURN_IN + sampler.burn_in[1]
@@ -218,11 +222,10 @@ class Sampling(IterativeLearning):
             stand_ins=task.errors(found.fit.predicted, task.observed),
             shortfall=0 * mean,
         )
-        return found.fit, mean, spread, stuck
+        return Outcome(found.fit, mean, spread, stuck=stuck)
 
 
-@eqx.filter_jit
-@precise
+@compiled(static_argnames=("draws", "chains", "burn_in"))
 def draw(
     key: PRNGKeyArray, posterior: Posterior, draws: int, chains: int, burn_in: int
 ) -> tuple[Float[Array, "chains draws size"], Bool[Array, ""]]:

@@ -16,6 +16,7 @@ from jaxsysid.methods.curvature import Matrix, inverse_root
 from jaxsysid.methods.marquardt import Descent, scaled, standardised
 from jaxsysid.methods.robust import (
     Channels,
+    Column,
     Known,
     correlation_score,
     extent,
@@ -48,10 +49,7 @@ def spread(task: Task, fit: Descent) -> Spread:
     errors, rows = standardised(task, criterion, *task.linearise(fit.change), weight)
     trust = weight * criterion.trust(errors)
     count = positive(total(trust))
-    # How hard each error pulls, and how stiffly: across a shift of them all, and along it.
-    along = jax.jvp(lambda v: weight * criterion.anchor(v), (errors,), (weight,))
-    across = along if criterion.SIMPLE else _probed(criterion, errors, weight)
-    pulls, stiffness = (jnp.stack(pair) for pair in zip(across, along, strict=True))
+    pulls, stiffness = _pulls(criterion, errors, weight)
     gradient = jnp.sum(rows * pulls[0], axis=(1, 2)) - task.pull.precision * (
         fit.change - task.pull.mean
     )
@@ -63,12 +61,8 @@ def spread(task: Task, fit: Descent) -> Spread:
     rows = jnp.tensordot(axes, rows, 1)
     bent = scaled(rows, trust, *bends)
     leverage = jnp.sum(bent**2, axis=0)
-    used, samples = total(leverage), total(weight)
-    # On a short record, widen as Student's t does, and more for a density that follows the errors.
-    spare = jnp.maximum(samples - used, 1)
-    adaptive = 0 if criterion.SIMPLE else jnp.clip((samples - 3 * used) / 3.5, 0, 2 * used)
-    caution = 1 + (2.4 + adaptive) / spare
-    variances = caution * total(pulls**2) / count * samples / spare
+    caution, unbiased = _allowances(criterion, total(leverage), total(weight))
+    variances = caution * unbiased * total(pulls**2) / count
     variances = jnp.where(task.thin, jnp.maximum(variances, bends), variances)
 
     def one_by_one() -> tuple[Rows, Matrix]:
@@ -82,13 +76,13 @@ def spread(task: Task, fit: Descent) -> Spread:
     sources, scores = _independent(pulls[0], scores)
     white = gram(scores.reshape(len(scores), -1))
     # A short record cannot show a correlation as clearly.
-    correlated = correlation_score(sources, known) > jnp.clip(samples.max() / 100, 2, 3.5)
+    correlated = correlation_score(sources, known) > jnp.clip(total(weight).max() / 100, 2, 3.5)
     meat = when(correlated, lambda: _correlated(scores, sources, known, bent), white)
     root = invert(curvature) @ cholesky(meat + own + epsilon() ** 2 * identity)
     inflation = jnp.trace(meat) / positive(jnp.trace(white))
     stand_ins = invert_lower(criterion.mixing) @ (pulls[0] / bends[0])
     return Spread(
-        root.T @ axes, determined, used.sum(), inflation, stand_ins, axes @ gradient @ axes
+        root.T @ axes, determined, leverage.sum(), inflation, stand_ins, axes @ gradient @ axes
     )
 
 
@@ -97,6 +91,23 @@ def weights(task: Task, fit: Descent) -> Channels:
     errors = fit.criterion.standardise(task.errors(fit.predicted, task.observed))
     trust = fit.criterion.trust(errors)
     return jnp.where(task.observed & (trust > 0.002), trust, 0)
+
+
+def _pulls(criterion: Criterion, errors: Channels, weight: Channels) -> tuple[Array, Array]:
+    """How hard each error pulls, and how stiffly: across a shift of them all, and along it."""
+    along = jax.jvp(lambda v: weight * criterion.anchor(v), (errors,), (weight,))
+    across = along if criterion.SIMPLE else _probed(criterion, errors, weight)
+    return jnp.stack([across[0], along[0]]), jnp.stack([across[1], along[1]])
+
+
+def _allowances(criterion: Criterion, used: Column, samples: Column) -> tuple[Column, Column]:
+    """Factors on a short record's variances: for their own doubt, and for the errors fitted away.
+
+    The first widens as Student's t does, and more for a density that follows the errors.
+    """
+    spare = jnp.maximum(samples - used, 1)
+    adaptive = 0 if criterion.SIMPLE else jnp.clip((samples - 3 * used) / 3.5, 0, 2 * used)
+    return 1 + (2.4 + adaptive) / spare, samples / spare
 
 
 def _unevenness(rows: Rows, errors: Channels, known: Known) -> Scalar:

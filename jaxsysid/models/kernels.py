@@ -14,7 +14,7 @@ from jax.scipy.linalg import toeplitz
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._linalg import invert_lower, padded_cholesky
-from jaxsysid._tools import Scalar, is_traced, replace
+from jaxsysid._tools import Scalar, is_traced, replace, traced_once
 from jaxsysid.models.priors import Prior, Rows, innovations
 
 __all__ = ["DC", "TC", "Adaptive", "Kernel", "Resonant", "StableSpline"]
@@ -60,6 +60,7 @@ class Kernel(Prior):
     def log_envelope(self, k: Float[Array, " n"]) -> Float[Array, " n"]:
         return -self.rate * k
 
+    @traced_once
     def whiten(self, coefficients: Rows) -> Rows:
         floor = math.log(jnp.finfo(jnp.result_type(float)).tiny) / 4  # squares must not underflow
         envelope = self.log_envelope(jnp.arange(1.0, coefficients.shape[-1] + 1))

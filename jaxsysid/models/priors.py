@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._linalg import invert_lower
-from jaxsysid._tools import replace
+from jaxsysid._tools import replace, traced_once
 from jaxsysid.data import as_floats
 
 Rows = Float[Array, "*batch n"]
@@ -80,6 +80,7 @@ class Smooth(Prior):
     def with_scale(self, scale: ArrayLike) -> Self:
         return replace(self, hyper=jnp.zeros_like(self.hyper).at[:2].set(jnp.log(scale)))
 
+    @traced_once
     def whiten(self, coefficients: Rows) -> Rows:
         n = coefficients.shape[-1]
         centres = np.arange(self.REGIONS)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsysid._linalg import solve_positive
-from jaxsysid._tools import choose, replace, rms
+from jaxsysid._tools import choose, replace, rms, traced_once
 from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
 from jaxsysid.models.priors import Ridge, Smooth
 
@@ -159,6 +159,7 @@ class _BSpline(Static):
     def identity(self, size: int) -> np.ndarray:
         return (2 * np.arange(size) - size + 1) / (size - len(self.PIECES) + 1)
 
+    @traced_once
     def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
         order = len(self.PIECES)
         intervals = self.size - order + 1
