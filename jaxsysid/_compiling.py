@@ -13,7 +13,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 
-from jaxsysid._control import cores, on_cpu
+from jaxsysid._control import carrying, cores, on_cpu
 from jaxsysid._tools import precise, under_trace
 
 P = ParamSpec("P")
@@ -102,8 +102,7 @@ def meanwhile(plan: Callable[[], Callable[[], object]]) -> Iterator[None]:
         yield
         return
     with ThreadPoolExecutor(1) as pool:
-        job = jax.enable_x64(jax.config.jax_enable_x64)(job)  # type: ignore[attr-defined]
-        pool.submit(contextvars.copy_context().run, job)
+        pool.submit(carrying(job))
         yield
 
 
@@ -112,8 +111,8 @@ def options(hurried: bool, own: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the processor has that
     if hurried:
         found["xla_backend_optimization_level"] = 0
-    if jax.__version_info__ < (0, 11):  # they double the compile time there, so few programs ask
-        found[EMITTERS] = EMITTERS in own
-    found |= {name: value for name, value in own.items() if name != EMITTERS}
+    found |= {EMITTERS: False} | own  # they double the compile time, so few programs ask
+    if jax.__version_info__ >= (0, 11):  # the old ones are gone
+        del found[EMITTERS]
     given = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in found.items() if on_cpu() and name not in given}

@@ -1,5 +1,6 @@
 """Branches and loops that stay fast in a batch, and on a GPU."""
 
+import contextvars
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -38,6 +39,27 @@ def mapped(function: Callable[..., T]) -> Callable[..., T]:
         return stack([function(*take(arguments, 0))])
 
     return each
+
+
+def in_turns(function: Callable[[Array], Array], rows: Array, most: int) -> Array:
+    """`vmap` over at most so many rows at a time. Turns are equal, so only one is compiled."""
+    if len(rows) <= most:
+        return jax.vmap(function)(rows)
+    width = -(-len(rows) // -(-len(rows) // most))
+    filled = jnp.concatenate([rows, rows[: -len(rows) % width]])
+    return jax.lax.map(function, filled, batch_size=width)[: len(rows)]
+
+
+def carrying(job: Callable[..., T], device: Any = None) -> Callable[..., T]:
+    """For another thread: the job under this one's precision, device and context."""
+    x64, device = jax.config.jax_enable_x64, device or jax.config.jax_default_device  # type: ignore[attr-defined]
+    context = contextvars.copy_context()
+
+    def carried(*arguments: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return context.copy().run(job, *arguments)
+
+    return carried
 
 
 def when(condition: Bool[Array, ""], compute: Callable[[], T], default: T) -> T:

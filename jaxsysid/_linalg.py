@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._control import on_cpu
+from jaxsysid._control import in_turns
 from jaxsysid._tools import epsilon
 
 Matrix = Float[Array, "n n"]
@@ -24,13 +24,12 @@ def _in_small_batches(function: Callable[[Matrix], Matrix]) -> Callable[[Stack],
         if matrices.ndim == 2:
             return function(matrices)
         n = matrices.shape[-1]
-        flat = matrices.reshape(-1, n, n)
-        turns = min(-(-len(flat) * n**3 // UNSPREAD), len(flat)) if on_cpu() else 1
-        width = -(-len(flat) // turns)
-        # Equal batches, or the last would be compiled apart.
-        flat = jnp.pad(flat, ((0, -len(flat) % width), (0, 0), (0, 0)), mode="edge")
-        found = jax.lax.map(function, flat, batch_size=width)
-        return found[: matrices.size // n**2].reshape(matrices.shape)
+        found = jax.lax.platform_dependent(
+            matrices.reshape(-1, n, n),
+            cpu=lambda flat: in_turns(function, flat, max(UNSPREAD // n**3, 1)),
+            default=jax.vmap(function),
+        )
+        return found.reshape(matrices.shape)
 
     each.def_vmap(lambda size, batched, matrices: (each(matrices), True))
     return each

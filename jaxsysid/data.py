@@ -38,6 +38,16 @@ def as_floats(values: Any, name: str) -> Any:
         raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
+def as_number(value: Any, name: str, zero: bool = False) -> Scalar:
+    """One finite number, which is positive, or may be `zero`."""
+    number = as_floats(value, name)
+    size = 1.0 if number.ndim or is_traced(number) else float(number)
+    if number.ndim or not (0 < size < np.inf or (zero and size == 0)):
+        given = f"an array of shape {number.shape}" if number.ndim else value
+        raise ValueError(f"{name} must be one positive number{', or 0' * zero}, not {given}.")
+    return number
+
+
 def is_array_like(node: Any) -> bool:
     """Whether a node of a pytree is a list of numbers, which users mean as one array."""
     return isinstance(node, list) and all(
@@ -141,7 +151,7 @@ class Data(eqx.Module):
         self.u = as_input(len(self.y)) if u is None else as_channels(u, "u")
         if dt is None and (dt := _indexed_step(y)) is not None:
             units = {"time": "s"} | dict(units or {})
-        self.dt = as_floats(1.0 if dt is None else dt, "dt")
+        self.dt = as_number(1.0 if dt is None else dt, "dt")
         self.past, self.x0 = as_past(past), as_arrays(x0, "x0")
         names = names or [_own_names(*pair) for pair in zip((u, y), NAMES, strict=True)]
         if isinstance(names, str) or len(names) != 2:
@@ -155,9 +165,6 @@ class Data(eqx.Module):
             )
         if not self.y.size:
             raise ValueError("y has no channels.")
-        if self.dt.ndim or not (is_traced(self.dt) or 0 < float(self.dt) < np.inf):
-            given = f"an array of shape {self.dt.shape}" if self.dt.ndim else dt
-            raise ValueError(f"dt must be one positive number, not {given}.")
         if tuple(map(len, self.labels)) != (self.inputs, self.outputs):
             raise ValueError(f"names must be two texts, or hold one for each channel, not {names}.")
 

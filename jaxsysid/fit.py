@@ -16,6 +16,7 @@ from jaxsysid.estimates.blocks import BlockEstimate
 from jaxsysid.estimates.grey import GreyEstimate
 from jaxsysid.estimates.outputs import Outputs
 from jaxsysid.fitting import blocks, grey
+from jaxsysid.fitting.mending import mended
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.method import Method
 from jaxsysid.models.block import Block
@@ -123,7 +124,8 @@ def fit_or_flag(
         and _worth_padding(model, experiments, method)
     ):
         experiments = padded(experiments, kind.SHORTEST)
-    estimate = kind.attempt(model, experiments, method, key, progress or (lambda stage: None))
-    if is_traced(estimate) or not (remedy := kind.remedy(model, experiments, method, estimate)):
-        return estimate
-    return fit_or_flag(remedy[0], experiments, remedy[1], key, progress)
+
+    def attempt(model: Model, method: Method) -> Estimate:
+        return kind.attempt(model, experiments, method, key, progress or (lambda stage: None))
+
+    return mended(attempt, kind.remedy, model, experiments, method)

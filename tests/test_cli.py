@@ -131,5 +131,5 @@ def test_a_kept_trace_serves_only_the_same_call(tmp_path):
     assert traced == [0, 1] and again["block"].taps.tolist() == [3, 4]
     assert again["y"].tolist() == [3, 4, 0, 0] and later["y"].tolist() == [0, 3, 4, 0]
     for file in (tmp_path / "cache").iterdir():
-        file.write_bytes(file.read_bytes()[:-50])
+        file.write_bytes(file.read_bytes()[:500] + b"damage" + file.read_bytes()[506:])
     assert in_a_new_process([5, 6], 0)["y"].tolist() == [5, 6, 0, 0] and traced == [0, 1, 0]

@@ -104,3 +104,19 @@ def test_records_of_one_system_must_agree_in_units_and_order():
     ):
         with pytest.raises(ValueError, match=message):
             sid.split([first, other])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: sid.ODE(max, max, {}, 0.0, dt=x),
+        lambda x: sid.IterativeLearning(tolerance=x),
+        lambda x: sid.SAEM(exponent=x),
+        sid.criteria.Huber,
+        sid.noise.Gaussian,
+    ],
+)
+@pytest.mark.parametrize("value", [np.nan, -1, np.inf, [1, 2]])
+def test_a_setting_must_be_one_positive_number(make, value):
+    with pytest.raises(ValueError, match="must be one positive number"):
+        make(value)

@@ -8,6 +8,7 @@ import pytest
 import scipy.signal
 
 import jaxsysid as sid
+from jaxsysid.fitting import sizes
 from jaxsysid.systems import NONLINEARITIES, Plant, plant
 
 SATURATING = plant("saturation", colour=0.5, radius=(0.7, 0.85), seed=1)
@@ -194,3 +195,12 @@ def test_the_manuals_examples_run(page, example):
     assert free_run_fit(names["plant"], names["est"]) > 0.95
     if page == "README.md":
         assert float(names["stiffness"].value) == pytest.approx(9, rel=0.01)
+
+
+def test_a_basis_that_half_fits_with_the_wrong_sign_gets_the_right_one():
+    rng = np.random.default_rng(0)
+    w = np.convolve(u := rng.normal(size=500), [0.8, 0.6])[:500]
+    data = sid.Data(u, -np.exp(0.3 * w) + 0.01 * rng.normal(size=500), past=0.0)
+    model = sid.Wiener(sid.FIR(4), sid.Basis([lambda w: 1, lambda w: jnp.exp(0.3 * w)]))
+    taps = sizes.search(model, (data,)).model.blocks[0].coefficients
+    np.testing.assert_allclose(taps, [0.8, 0.6, 0, 0], atol=0.02)

@@ -106,3 +106,17 @@ def test_the_inverse_has_the_inverse_slope():
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_a_parts_noise_is_refused_and_not_dropped():
+    with pytest.raises(TypeError, match="Only the whole model has noise"):
+        sid.Parallel(sid.Wiener(noise=sid.noise.AR()), sid.FIR())
+
+
+@pytest.mark.parametrize("method", [sid.MAP(), sid.SAEM()], ids=["MAP", "SAEM"])
+def test_init_gives_each_input_a_filter_and_refuses_an_open_size(method):
+    data = sid.Data(np.random.default_rng(0).normal(size=(50, 2)), np.arange(50))
+    state = jax.eval_shape(lambda: method.init(sid.Wiener(sid.FIR(4), sid.Legendre(2)), data))
+    assert getattr(state, "mode", state).model.inputs == 2
+    with pytest.raises(ValueError, match="needs every size"):
+        method.init(sid.Wiener(), data)

@@ -13,7 +13,7 @@ import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
-from jaxsysid._control import cores
+from jaxsysid._control import carrying, cores
 
 T = TypeVar("T")
 
@@ -79,17 +79,11 @@ class Hardware:
         self, job: Callable[[Any], T], work: Iterable, threads: int
     ) -> Iterator[Iterator[T]]:
         """The results of a job for each piece of work, in order. Leaving cancels the rest."""
-        x64, device = jax.config.jax_enable_x64, self.mesh.local_devices[0]  # type: ignore[attr-defined]
-
-        def configured(piece: Any) -> T:
-            with jax.enable_x64(x64), jax.default_device(device):  # each thread has its own
-                return job(piece)
-
         pool = ThreadPoolExecutor(threads)
         # LAPACK's threads would spin on the cores that ours need.
         with _libraries().limit(limits=1, user_api="blas"):
             try:
-                yield pool.map(configured, work)
+                yield pool.map(carrying(job, self.mesh.local_devices[0]), work)
             finally:
                 pool.shutdown(cancel_futures=True)
 

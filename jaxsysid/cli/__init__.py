@@ -29,5 +29,6 @@ def main(context: typer.Context) -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxsysid"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only slow the lowering
-    if jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
-        context.with_resource(traces.kept(Path(jax.config.jax_compilation_cache_dir)))  # type: ignore[attr-defined]
+    folder = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+    if jax.config.jax_enable_compilation_cache and folder and "://" not in folder:  # type: ignore[attr-defined]
+        context.with_resource(traces.kept(Path(folder)))

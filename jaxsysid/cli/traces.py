@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import pickle
+import zlib
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -36,8 +37,8 @@ def _recalled(folder: Path, function: Callable[..., Any], *args: Any, **kwargs: 
     call = f"{function.__module__}.{function.__name__}{eqx.tree_pformat((args, kwargs))}{types}"
     path = folder / f"{hashlib.sha256(f'{_stamp()}{call}'.encode()).hexdigest()}-trace"
     try:
-        program, places = pickle.loads(path.read_bytes())
-    except (OSError, EOFError, pickle.UnpicklingError):
+        program, places = pickle.loads(zlib.decompress(path.read_bytes()))  # it has a checksum
+    except (OSError, zlib.error):
         found: list = []
 
         def flat(*leaves: Any) -> list:
@@ -50,7 +51,7 @@ def _recalled(folder: Path, function: Callable[..., Any], *args: Any, **kwargs: 
         with contextlib.suppress(OSError):  # it only saves time
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(path) as stream:
-                pickle.dump((program, places), stream)
+                stream.write(zlib.compress(pickle.dumps((program, places))))
     return jax.tree.map(jax.export.deserialize(program).call(*leaves).__getitem__, places)
 
 

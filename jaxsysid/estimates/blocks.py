@@ -47,7 +47,8 @@ class BlockEstimate(Estimate):
 
     @property
     def warning(self) -> str | None:
-        return f"the response may be longer than {self.model} can hold." if self.cut_off else None
+        text = f"the response may be longer than this record can show, or {self.model} can hold."
+        return text if self.cut_off else None
 
     @property
     def walks(self) -> Float[Array, "chains draws size"]:

@@ -26,7 +26,7 @@ from jaxsysid.methods.saem import SAEM
 from jaxsysid.models import scales
 from jaxsysid.models.block import Block
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.models.noise import Gaussian
+from jaxsysid.models.noise import Gaussian, is_default
 from jaxsysid.models.weighting import Weighting
 from jaxsysid.status import FitError, Progress, Status, first_failure
 
@@ -39,8 +39,7 @@ def checked(model: Cascade | Block, method: Method | None) -> tuple[Cascade, Met
     model, method = Cascade(model) if isinstance(model, Block) else model, method or SAEM()
     if isinstance(method, IterativeLearning) and (method.process_noise or not method.tuned):
         raise TypeError("An optimiser and process noise are for a StateSpace or an ODE only.")
-    white = isinstance(model.noise, Gaussian) and not model.noise.order
-    if not white and (isinstance(method, IterativeLearning) or not method.tuned):
+    if not is_default(model.noise) and (isinstance(method, IterativeLearning) or not method.tuned):
         raise TypeError(f"{method.name} takes the default noise model only. Use SAEM() or MAP().")
     if not (method.tuned or (len(model.tails) == 1 and all(b.LINEAR for b in model.blocks))):
         raise TypeError(f"{method.name} cannot fit {model}. Use SAEM() or MAP().")
@@ -192,7 +191,7 @@ def _estimate(
         iterations=result.iterations,
         cut_off=jnp.any(jnp.array([block.cut_off for block in fitted.blocks])),
         linearised=result.linearised,
-        extents=scales.extents(fitted, joined.u, weights > 0.1 * weights.max()),
+        extents=scales.extents(fitted, joined.u, Weighting(weights).trusted),
         data=(),
         widened=method.tuned,
         method=method.name,

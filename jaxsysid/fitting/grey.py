@@ -1,5 +1,7 @@
 """Fitting grey-box models."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from jaxsysid._linalg import UNSPREAD
 from jaxsysid._tools import Scalar, epsilon, is_traced, replace, rms
 from jaxsysid.data import Data, Experiments, require_finite
 from jaxsysid.estimates.grey import GreyEstimate
+from jaxsysid.fitting.mending import mended
 from jaxsysid.methods import robust, sandwich
 from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.learning import IterativeLearning
@@ -122,15 +125,10 @@ def troubled(estimates: GreyEstimate) -> np.ndarray:
 
 
 def remedy(
-    model: GreyBox, experiments: Experiments, method: IterativeLearning, estimate: GreyEstimate
+    model: GreyBox, experiments: Experiments, method: IterativeLearning, result: Any
 ) -> tuple[GreyBox, IterativeLearning] | None:
-    """What to try next, if the fit went wrong in a way that the user left us free to mend."""
-    return _remedy(model, experiments, method, int(estimate.status), float(estimate.step_error))
-
-
-def _remedy(
-    model: GreyBox, experiments: Experiments, method: IterativeLearning, status: int, error: float
-) -> tuple[GreyBox, IterativeLearning] | None:
+    """What to try next, if an estimate or a posterior went wrong in a way that we may mend."""
+    status, error = int(result.status), float(result.step_error)
     if status == Status.GRADIENT_NOT_FINITE and method.tuned and not method.differences:
         return model, replace(method, differences=True)
     if not (isinstance(model, ODE) and model.open and model.substeps < model.MOST_SUBSTEPS):
@@ -184,28 +182,30 @@ def _estimate(
     )
 
 
-def posterior(
-    model: GreyBox, experiments: Experiments, noise: robust.Column | None, differences: bool = False
-) -> Posterior:
-    found, error = _posterior(model, experiments, noise, differences)
-    method = IterativeLearning(differences=differences)
-    if is_traced(found) or not (
-        cure := _remedy(model, experiments, method, int(found.status), float(error))
-    ):
-        return found
-    return posterior(cure[0], experiments, noise, cure[1].differences)
+def posterior(model: GreyBox, experiments: Experiments, noise: robust.Column | None) -> Posterior:
+    def attempt(model: GreyBox, method: IterativeLearning) -> _Found:
+        return _posterior(model, experiments, method, noise)
+
+    return mended(attempt, remedy, model, experiments, IterativeLearning()).posterior
 
 
-@compiled(static_argnames="differences")
+class _Found(NamedTuple):
+    posterior: Posterior
+    status: Array
+    step_error: Scalar
+
+
+@compiled()
 def _posterior(
-    model: GreyBox, experiments: Experiments, noise: robust.Column | None, differences: bool
-) -> tuple[Posterior, Scalar]:
-    task = Records(model, experiments, differences=differences)
+    model: GreyBox, experiments: Experiments, method: IterativeLearning, noise: robust.Column | None
+) -> _Found:
+    task = method.task(model, experiments)
     record.check_size(len(task.sized) * task.runs.y.size, model)
     found = Posterior.of(task, noise, search=True, proper=not _without_priors(model))
     error = jnp.where(found.ok, _step_error(task, found.fit, jnp.ones(())), 0)
     failures = record.faults(experiments, size(model) + 4, steady=True)
-    return found.unless(failures | {Status.STEP_TOO_COARSE: error > 0}), error
+    found = found.unless(failures | {Status.STEP_TOO_COARSE: error > 0})
+    return _Found(found, found.status, error)
 
 
 def _step_error(task: Records, fit: Descent, inflation: Scalar) -> Scalar:

@@ -6,11 +6,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsysid._tools import Scalar, is_traced, precise, replace, rms
-from jaxsysid.data import as_channels, as_floats, as_rows
+from jaxsysid._tools import Scalar, precise, replace, rms
+from jaxsysid.data import as_channels, as_number, as_rows
 from jaxsysid.methods import density, robust
 from jaxsysid.methods.robust import Channels, Column, Known, mean, positive, total
 
@@ -107,9 +106,7 @@ class Huber(Criterion):
     threshold: Scalar
 
     def __init__(self, threshold: ArrayLike = 1.345) -> None:
-        self.mixing, self.threshold = None, as_floats(threshold, "threshold")
-        if self.threshold.ndim or not (is_traced(self) or 0 < self.threshold < np.inf):
-            raise ValueError(f"threshold must be one positive number, not {threshold}.")
+        self.mixing, self.threshold = None, as_number(threshold, "threshold")
 
     def adapted(self, errors: Channels, weight: Channels, context: Context) -> Self:
         return replace(self, mixing=jnp.eye(len(errors)) / context.scales(errors, weight > 0)[0])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsysid._control import in_turns
 from jaxsysid._linalg import invert
 from jaxsysid._tools import epsilon, is_traced
 
@@ -81,11 +82,7 @@ def _root(
     def column(axis: Vector) -> Vector:
         return jax.jvp(lambda x: residual(x, *given), (x,), (axis,))[1]
 
-    # Equal batches, or the last would be compiled apart.
-    batches = -(-len(x) // COLUMNS)
-    width = -(-len(x) // batches)
-    axes = jnp.eye(batches * width, len(x))
-    jacobian = jax.lax.map(column, axes, batch_size=width)[: len(x)].T
+    jacobian = in_turns(column, identity, COLUMNS).T
     push = jax.jvp(functools.partial(residual, x), given, tangents[1:])[1]
     # The padding leaves an unknown with no effect where it is.
     return x, -invert(jacobian + 4 * epsilon() * identity) @ push

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxsysid._tools import Scalar, by_precision, precise
-from jaxsysid.data import Data, as_experiments, as_floats, as_rows
+from jaxsysid.data import Data, as_experiments, as_number, as_rows
 from jaxsysid.methods import blocks, law, marquardt, rounds, sandwich, tracking
 from jaxsysid.methods.criterion import Criterion
 from jaxsysid.methods.entropy import Entropy
@@ -92,7 +92,7 @@ class IterativeLearning(Method):
         self.criterion, self.tuned = criterion or Entropy(), optimiser is None
         self.law = None if optimiser is None else law.as_law(optimiser)
         self.iterations = checked_size(iterations, "iterations", 1, 1_000_000)
-        self.tolerance = None if tolerance is None else as_floats(tolerance, "tolerance")
+        self.tolerance = None if tolerance is None else as_number(tolerance, "tolerance", True)
         self.test, self.process_noise, self.differences = test, process_noise, differences
 
     @property

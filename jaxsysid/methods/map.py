@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxsysid._tools import precise, replace
-from jaxsysid.data import Data, as_experiments
+from jaxsysid.data import Data
 from jaxsysid.methods import published
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.method import DRAWS, Method, Result
+from jaxsysid.methods.method import DRAWS, Method, Result, prepared
 from jaxsysid.methods.mode import Mode, find_mode, gauss_newton_step, is_deep
 from jaxsysid.methods.problem import Problem
 from jaxsysid.methods.stationary import polished
@@ -29,7 +29,7 @@ class State(NamedTuple):
 class MAP(Method):
     """The mode, at the hyperparameters of greatest evidence. It is deterministic.
 
-    Its bands are those of the Laplace approximation. All of it can be differentiated.
+    Its bands are those of the Laplace approximation. For most models it can be differentiated.
     """
 
     SAMPLES: ClassVar = False
@@ -45,7 +45,7 @@ class MAP(Method):
     @precise
     def init(self, model: Cascade, data: Data | Sequence[Data]) -> State:
         """The best start, for a model whose sizes are all given."""
-        record = Record(as_experiments(data), model.memory)
+        model, record = prepared(model, data)
         mode = find_mode(model, record, final=False)
         return State(mode, Problem.of(mode.model, record))
 

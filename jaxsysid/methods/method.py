@@ -1,14 +1,17 @@
 """What `fit` asks of a method."""
 
 import abc
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxsysid._tools import is_traced
+from jaxsysid.data import Data, as_experiments
 from jaxsysid.methods.mode import Mode
 from jaxsysid.models.cascade import Cascade
-from jaxsysid.record import Record
+from jaxsysid.record import Record, check
 
 DRAWS = 256  # that stand for a Gaussian approximation
 
@@ -50,3 +53,14 @@ class Method(eqx.Module):
     @abc.abstractmethod
     def run(self, key: PRNGKeyArray, model: Cascade, record: Record, mode: Mode | None) -> Result:
         """Fit a block model whose sizes are all given. `mode` is None unless it starts from one."""
+
+
+def prepared(model: Cascade, data: Data | Sequence[Data]) -> tuple[Cascade, Record]:
+    """For a method's `init`: the model for the data's inputs, and their checked record."""
+    experiments = as_experiments(data)
+    model = model.widened(experiments[0].inputs)
+    if model.open_blocks or model.inputs != experiments[0].inputs or experiments[0].outputs > 1:
+        raise ValueError(f"init needs every size of {model}, data with its inputs, and one output.")
+    if not is_traced(experiments):
+        check(experiments, 1)
+    return model, Record(experiments, model.memory)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsysid._control import queued_loop
 from jaxsysid._tools import Scalar, choose, replace, stack, take
@@ -25,7 +25,7 @@ ONWARD = -1
 TRIAL_STEPS = (2, 6)  # for each start: of a model up to two blocks deep, and of a deeper one
 FINAL_STEPS = 50  # at most, for the best of them, for each inner junction
 SHIFTS = (2, -2, 1, -1)  # of a delay that two filters share, tried in turn
-PLAIN = 0.5  # errors over the output's spread: under it, one inner signal needs no more starts
+PLAIN = 0.5  # a size of errors, relative to the output's spread
 WORTH_A_SHIFT = 2.0  # nats
 TOLERANCE = 0.3  # nats: a gain well inside the statistical error
 SLIGHT = 1e-4  # nats for each sample: that share of the errors' size
@@ -62,7 +62,9 @@ def find_mode(model: Cascade, record: Record, learn: bool = True, final: bool = 
     mode = _search(
         model, record, learn, final * FINAL_STEPS * min(max(len(model.junctions) - 1, 1), 3)
     )
-    if len(model.blocks) > 2:  # in a curved valley, a linearisation holds only at its own origin
+    # Blocks that trade with each other, in series or side by side, leave a curved valley. There a
+    # linearisation holds only at its own origin.
+    if len(model.blocks) > 2:
         mode = mode._replace(model=mode.model.with_coefficients(mode.line.origin))
     return mode
 
@@ -109,8 +111,8 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
         if shifting:
             moved = best._replace(model=handed_on(best.model, stage.shift), gain=state.gain)
             state = choose(stage.shift == 0, state, moved)
-        found = (best.model.noise.std < PLAIN * model.units.spread) & (len(model.junctions) == 2)
-        state = _climb(problem, state, jnp.where(found & (stage.start > 1), 0, stage.steps), learn)
+        needless = (stage.start > 1) & _is_plain(best)
+        state = _climb(problem, state, jnp.where(needless, 0, stage.steps), learn)
         margin = jnp.where(stage.shift == 0, 0, WORTH_A_SHIFT)
         return choose(onward | (state.evidence > best.evidence + margin), state, best), None
 
@@ -119,6 +121,13 @@ def _from_starts(model: Cascade, record: Record, learn: bool, steps: int) -> Mod
         return best
     silent = silenced(problem, best)
     return choose(best.evidence < silent.evidence, silent, best)
+
+
+def _is_plain(mode: Mode) -> Bool[Array, ""]:
+    """Whether it has found the model's one inner signal, so that other starts would lead to it."""
+    model = mode.model
+    close = (model.noise.std < PLAIN * model.units.spread) & jnp.isfinite(mode.evidence)
+    return close & (len(model.junctions) == 2 and scales.symmetric(model))
 
 
 def _is_forked(model: Cascade) -> bool:

@@ -53,8 +53,7 @@ class Problem(eqx.Module):
 
     @property
     def trusted(self) -> Mask:
-        """The samples whose inner signals are not thrown far out by an unknown past."""
-        return self.weigh.each > 0.1 * self.weigh.each.max()
+        return self.weigh.trusted
 
     def deviations(self, model: Cascade) -> Signal:
         """In the output's standard units. Their mean square estimates the noise's variance."""

@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxsysid._control import queued_loop, when
 from jaxsysid._tools import Scalar, choose, precise, replace
-from jaxsysid.data import Data, as_experiments, as_floats
+from jaxsysid.data import Data, as_number
 from jaxsysid.methods import mstep, published
 from jaxsysid.methods.derivatives import SAMPLER, refused
 from jaxsysid.methods.hyper import Moment
 from jaxsysid.methods.laplace import Laplace
-from jaxsysid.methods.method import Method, Result
+from jaxsysid.methods.method import Method, Result, prepared
 from jaxsysid.methods.mode import Mode, find_mode
 from jaxsysid.methods.problem import Linearisation, Problem
 from jaxsysid.methods.slice import Run, sample
@@ -85,8 +85,8 @@ class SAEM(Method):
         self.draws = checked_size(draws, "draws", 8, 100_000)
         first, final = (checked_size(steps, "burn_in", 0, 10_000) for steps in burn_in)
         self.burn_in = (first, final)
-        self.exponent = as_floats(exponent, "exponent")
-        self.tolerance = as_floats(tolerance, "tolerance")
+        self.exponent = as_number(exponent, "exponent", zero=True)
+        self.tolerance = as_number(tolerance, "tolerance", zero=True)
         self.tuned = tuned
 
     @classmethod
@@ -106,7 +106,7 @@ class SAEM(Method):
     @precise
     def init(self, model: Cascade, data: Data | Sequence[Data]) -> State:
         """The state before the first `step`, for a model whose sizes are all given."""
-        model, record = refused((model, Record(as_experiments(data), model.memory)), SAMPLER)
+        model, record = refused(prepared(model, data), SAMPLER)
         return self._start(model, record, find_mode(model, record) if self.tuned else None)
 
     @precise

@@ -15,7 +15,7 @@ from jaxsysid.models import wiring
 from jaxsysid.models.block import Block, Signal, State, System, Units
 from jaxsysid.models.likelihood import Rescale
 from jaxsysid.models.network import Network
-from jaxsysid.models.noise import Gaussian, Noise
+from jaxsysid.models.noise import Gaussian, Noise, is_default
 from jaxsysid.models.priors import Rows
 from jaxsysid.models.wiring import OUTPUT, Junction
 
@@ -50,7 +50,7 @@ class Cascade(System):
             raise TypeError("A model is made of one or more blocks, such as FIR(50) and Spline().")
         if not isinstance(noise, Noise | None):
             raise TypeError(f"noise must be an instance such as noise.StudentT(), not {noise!r}.")
-        if any(isinstance(s, Cascade) and not isinstance(s.noise, Gaussian) for s in stages):
+        if any(isinstance(s, Cascade) and not is_default(s.noise) for s in stages):
             raise TypeError("Only the whole model has noise. Give it there, and not to a part.")
         self.blocks = tuple(b for stage in stages for b in getattr(stage, "blocks", [stage]))
         self.tree = wiring.joined(wiring.Series, [getattr(stage, "tree", 0) for stage in stages])

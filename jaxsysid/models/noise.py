@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxsysid._tools import Scalar, replace
 from jaxsysid.band import Band
-from jaxsysid.data import as_floats
+from jaxsysid.data import as_floats, as_number
 from jaxsysid.models import weighting
 from jaxsysid.models.block import Mask, Signal, checked_size
 from jaxsysid.models.counts import Bernoulli, Poisson
@@ -27,7 +27,7 @@ class _Additive(Noise):
     predictors: Predictors
 
     def __init__(self, std: ArrayLike = 1.0, order: int = 0) -> None:
-        self.std = as_floats(std, "std")
+        self.std = as_number(std, "std")
         self.predictors = as_floats(_white(checked_size(order, "order", 0, 32)), "predictors")
 
     @property
@@ -179,6 +179,10 @@ class StudentT(_Additive):
         return (
             f"Student's t, scale {self.std:.3g}, {self.dof:.3g} degrees of freedom{_colour(self)}"
         )
+
+
+def is_default(noise: Noise) -> bool:
+    return isinstance(noise, Gaussian) and not noise.order
 
 
 def fenced(y: Signal, mask: Mask, share: float) -> Signal:

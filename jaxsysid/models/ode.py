@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxsysid._control import unrolled
 from jaxsysid._tools import Scalar, epsilon, import_late, replace
-from jaxsysid.data import as_floats
+from jaxsysid.data import as_number
 from jaxsysid.models.block import checked_size
 from jaxsysid.models.grey import Drive, Function, GreyBox, State, conformed
 from jaxsysid.models.holds import HOLDS
@@ -62,8 +62,8 @@ class ODE(GreyBox):
         self.open = substeps is None and solver is None
         self.substeps = checked_size(2 if substeps is None else substeps, "substeps", 1, 10_000)
         self.hold, self.solver = hold, solver
-        self.tolerance = None if tolerance is None else as_floats(tolerance, "tolerance")
-        self.dt = None if dt is None else as_floats(dt, "dt")
+        self.tolerance = None if tolerance is None else as_number(tolerance, "tolerance")
+        self.dt = None if dt is None else as_number(dt, "dt")
 
     def placed(self, samples: int, dt: Any) -> Self:
         return replace(super().placed(samples, dt), dt=dt)

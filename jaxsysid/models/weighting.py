@@ -47,6 +47,11 @@ class Weighting(NamedTuple):
         """How many whole samples the weighted ones amount to."""
         return self.each @ self.each
 
+    @property
+    def trusted(self) -> Bool[Array, " time"]:
+        """The samples whose inner signals are not thrown far out by an unknown past."""
+        return self.each > 0.1 * self.each.max()
+
     def only(self, kept: Bool[Array, " time"]) -> "Weighting":
         """With the other errors left out, though these may still be predicted from them."""
         if self.lags is None:

@@ -42,6 +42,6 @@ def notes(estimate: BlockEstimate, time: float) -> list[str]:
         low, high = np.quantile(own, [0.05, 0.95])
         if 0 < WILD * (high - low) < (away := np.abs(own - low)).max():
             found.append(f"{name} is {own[away.argmax()]:g} at row {away.argmax()}. Is that real?")
-    if estimate.cut_off:
-        found.append("the response may be longer than this record can show, or a model can hold.")
+    if estimate.warning:
+        found.append(estimate.warning)
     return found
