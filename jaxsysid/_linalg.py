@@ -4,10 +4,14 @@ jaxlib spreads a large batch of matrices over its pool of threads, and blocks on
 until they are done. A few such calls at once hold the whole pool, for ever.
 """
 
-from collections.abc import Callable
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+import threadpoolctl
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._control import in_turns
@@ -16,6 +20,8 @@ from jaxsysid._tools import epsilon
 Matrix = Float[Array, "n n"]
 Stack = Float[Array, "*batch n n"]
 UNSPREAD = 100_000  # the sum of n³ over a batch. jaxlib spreads one from twice that
+_LOCK = threading.Lock()
+_LIMITS: list = []
 
 
 def _in_small_batches(function: Callable[[Matrix], Matrix]) -> Callable[[Stack], Stack]:
@@ -103,3 +109,22 @@ def solve_positive(matrix: Matrix, vector: Float[Array, " n"]) -> Float[Array, "
 def gram(rows: Float[Array, "n samples"]) -> Matrix:
     """`rows @ rows.T`. For a few rows, XLA's batched product is far slower than plain sums."""
     return rows @ rows.T if len(rows) > 6 else jnp.sum(rows[:, None] * rows, axis=-1)
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Between its small jobs, LAPACK's own threads would spin on the cores that XLA needs."""
+    # The limit is the whole process's, so of fits that overlap, the last to end restores it.
+    with _LOCK:
+        _LIMITS.append(_libraries().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _LIMITS.pop().restore_original_limits()
+
+
+@functools.cache
+def _libraries() -> threadpoolctl.ThreadpoolController:
+    """Finding them takes as long as a small fit."""
+    return threadpoolctl.ThreadpoolController()

@@ -9,6 +9,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from jaxsysid._compiling import hurried
+from jaxsysid._linalg import one_blas_thread
 from jaxsysid._tools import is_traced, under_trace
 from jaxsysid.data import Data, Experiments, as_experiments, unnamed
 from jaxsysid.estimates.base import Estimate
@@ -62,7 +63,7 @@ def fit(  # type: ignore[misc]
     experiments = checked_data(model, data)
     if not is_traced(experiments):
         family(model).check(model, experiments)
-    with hurried(is_small(experiments) and family(model).is_open(model)):
+    with hurried(is_small(experiments) and family(model).is_open(model)), one_blas_thread():
         estimate = fit_or_flag(model, experiments, method, key, progress).with_data(experiments)
     estimate.raise_if_failed()
     if not is_traced(estimate) and (doubt := estimate.warning):

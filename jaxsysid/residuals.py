@@ -47,10 +47,9 @@ def tested(errors: np.ndarray, inputs: np.ndarray) -> Tests:
 def autocorrelation(errors: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
     """From lag 1, with how many pairs each rests on."""
     known = np.isfinite(errors)
-    lags = slice(1, 1 + max(min(lags, known.sum() // 4), 1))  # type: ignore[assignment]
-    centred = _centred(errors)
-    sums, pairs = _products(centred, centred), np.round(_products(known, known))
-    return sums[lags] / (sums[0] or 1), pairs[lags]
+    lags = 1 + max(min(lags, known.sum() // 4), 1)
+    sums, pairs = _own_products(errors, lags), np.round(_products(known, known, lags))
+    return sums[1:] / (sums[0] or 1), pairs[1:]
 
 
 def input_correlation(errors: np.ndarray, u: np.ndarray) -> np.ndarray:
@@ -58,31 +57,31 @@ def input_correlation(errors: np.ndarray, u: np.ndarray) -> np.ndarray:
     (rows,) = np.nonzero(np.isfinite(errors))
     lags = max(min(INPUT_LAGS, len(rows) // 4), 1)
     errors, u = (x[max(rows[0] - lags, 0) : rows[-1] + 1] for x in (errors, u))
-    return correlation_scores(u, _centred(errors))[:lags]
+    return correlation_scores(u, _centred(errors), lags)
 
 
-def correlate(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Element k is the sum of `a[t] · b[t − k]`, with the means removed."""
-    return _products(_centred(a), _centred(b))
+def _own_products(x: np.ndarray, lags: int) -> np.ndarray:
+    centred = _centred(x)
+    return _products(centred, centred, lags)
 
 
-def correlation_scores(cause: np.ndarray, effect: np.ndarray) -> np.ndarray:
-    """Each lag's cross-correlation, in standard errors."""
+def correlation_scores(cause: np.ndarray, effect: np.ndarray, lags: int) -> np.ndarray:
+    """The cross-correlation at so many lags from 0, in standard errors."""
     cause = cause[-len(effect) :]
     error = np.sqrt(len(effect) * inflation(cause, effect)) * cause.std() * effect.std()
-    return correlate(effect, cause) / error if error > 0 else 0 * effect
+    return _products(_centred(effect), _centred(cause), lags) / (error if error > 0 else np.inf)
 
 
 def inflation(a: np.ndarray, b: np.ndarray) -> float:
     """How far two signals' own correlations raise their product's variance, after Bartlett."""
     near = min(len(a), len(b)) // 20 + 1
-    products = correlate(a, a)[:near] * correlate(b, b)[:near]
+    products = _own_products(a, near) * _own_products(b, near)
     return max(2 * products.sum() / products[0] - 1, 1.0) if products[0] > 0 else 1.0
 
 
 def correlation_time(errors: np.ndarray) -> float:
     """How many successive errors are worth one independent error: 1 for white noise."""
-    products = correlate(errors, errors) if len(errors) else np.zeros(1)
+    products = _own_products(errors, len(errors)) if len(errors) else np.zeros(1)
     if not products[0] > 0:
         return 1.0
     end = np.argmax(np.append(products, 0) < 0.05 * products[0])
@@ -94,6 +93,9 @@ def _centred(x: np.ndarray) -> np.ndarray:
     return np.where(known, x - x.sum(where=known) / max(known.sum(), 1), 0)
 
 
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    points = scipy.fft.next_fast_len(len(a) + len(b), real=True)
-    return np.fft.irfft(np.fft.rfft(a, points) * np.fft.rfft(b, points).conj(), points)[: len(a)]
+def _products(a: np.ndarray, b: np.ndarray, lags: int) -> np.ndarray:
+    """Element k is the sum of `a[t] · b[t − k]`."""
+    points = scipy.fft.next_fast_len(len(a) + lags, real=True)
+    waves = np.fft.rfft(a, points)
+    others = waves if b is a else np.fft.rfft(b, points)
+    return np.fft.irfft(waves * others.conj(), points)[: min(lags, len(a))]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsysid._compiling import hurried
+from jaxsysid._linalg import one_blas_thread
 from jaxsysid._tools import is_traced
 from jaxsysid.data import Data, each_output, unnamed
 from jaxsysid.estimates.base import Estimate
@@ -83,7 +84,8 @@ def select(
             raise ValueError("select runs on the host, and not under jit, vmap or grad.")
         blocks.check(model, experiments)
     report = progress or (lambda stage: None)
-    with hurried(is_small(experiments) and any(model.open_blocks for model in models)):
+    small = is_small(experiments) and any(model.open_blocks for model in models)
+    with hurried(small), one_blas_thread():
         outputs = [
             ranking.ranked(models, own, by == "held-out", report)
             for own in each_output(unnamed(experiments))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 
 import jaxsysid as sid
 from jaxsysid import _linalg
@@ -62,3 +63,17 @@ def test_no_batch_is_large_enough_for_jaxlib_to_spread_and_so_deadlock(model, ke
     assert len(shapes) > 2
     for *batch, _, n in (list(map(int, shape.split("x"))) for shape in shapes):
         assert np.prod(batch) == 1 or np.prod(batch) * n**3 < 200_000
+
+
+def test_fits_that_overlap_leave_the_users_threads_as_they_were():
+    def threads():
+        return {
+            x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"
+        }
+
+    first, second = _linalg.one_blas_thread(), _linalg.one_blas_thread()
+    with threadpoolctl.threadpool_limits(2):
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert 1 in threads()
+        second.__exit__(None, None, None)
+        assert threads() == {2}

@@ -1,7 +1,6 @@
 """How a batch is spread over cores, devices and processes."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from jaxsysid._control import carrying, cores
+from jaxsysid._linalg import one_blas_thread
 
 T = TypeVar("T")
 
@@ -80,8 +79,7 @@ class Hardware:
     ) -> Iterator[Iterator[T]]:
         """The results of a job for each piece of work, in order. Leaving cancels the rest."""
         pool = ThreadPoolExecutor(threads)
-        # LAPACK's threads would spin on the cores that ours need.
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             try:
                 yield pool.map(carrying(job, self.mesh.local_devices[0]), work)
             finally:
@@ -93,9 +91,3 @@ class Hardware:
             everyone = multihost_utils.process_allgather(np.frombuffer(digest().encode(), np.uint8))
             if np.any(everyone != everyone[0]):
                 raise ValueError(otherwise)
-
-
-@functools.cache
-def _libraries() -> threadpoolctl.ThreadpoolController:
-    """Finding them takes as long as a small fit."""
-    return threadpoolctl.ThreadpoolController()

@@ -53,8 +53,9 @@ def length_needed(taps: np.ndarray, delay: int, misfit: Misfit) -> int:
     n, samples = len(taps), len(misfit.residual)
     x = misfit.input - misfit.input.mean()
     pairs = [(x, misfit.pull[-samples:]), (x, misfit.residual), (x**2, misfit.residual)]
-    beyond = slice(delay + n, samples // 2)
-    scores = np.abs([correlation_scores(*pair)[beyond] for pair in pairs]).max(axis=0)
+    scores = np.abs([correlation_scores(*pair, samples // 2)[delay + n :] for pair in pairs]).max(
+        axis=0
+    )
     if len(scores) and scores.max() > 5:
         # The first of the strong lags, because a periodic input repeats them.
         lag = n + np.argmax(scores > 0.8 * scores.max())

@@ -1,5 +1,6 @@
 """A model's output beside the measured one."""
 
+import weakref
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from jaxsysid.estimates.base import Estimate
 
 if TYPE_CHECKING:
     from jaxsysid.validation import Validation
+
+_KEPT: dict[int, "Comparison"] = {}
 
 
 class Comparison(NamedTuple):
@@ -22,10 +25,15 @@ class Comparison(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Comparison":
-        weights = joined(estimate.weights)
-        kind = "One-step prediction" if estimate.filtered else "Free-run simulation"
-        band = Band(*map(joined, zip(*estimate.predictions(), strict=True)))
-        return cls(f"{kind} of the fitted data", estimate.data, weights > weights.max() / 2, band)
+        """It is kept for as long as the estimate, whose summary, figure and report all need it."""
+        if id(estimate) not in _KEPT:
+            weights = joined(estimate.weights)
+            kind = "One-step prediction" if estimate.filtered else "Free-run simulation"
+            band = Band(*map(joined, zip(*estimate.predictions(), strict=True)))
+            counted = weights > weights.max() / 2
+            _KEPT[id(estimate)] = cls(f"{kind} of the fitted data", estimate.data, counted, band)
+            weakref.finalize(estimate, _KEPT.pop, id(estimate), None)
+        return _KEPT[id(estimate)]
 
     @classmethod
     def validated(cls, validation: "Validation") -> "Comparison":
