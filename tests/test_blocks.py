@@ -107,3 +107,12 @@ def test_reporting_in_conventional_units_leaves_the_map_alone(seed):
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize(("x64", "degree"), [(False, 12), (True, 1), (True, 12), (True, 30)])
+def test_legendre_keeps_its_precision_at_any_degree(x64, degree):
+    theta, x = np.random.default_rng(0).normal(size=degree + 1), np.linspace(-1, 1, 99)
+    with jax.enable_x64(x64):
+        found = jax.jit(sid.Legendre(degree).evaluate.__call__)(theta, x)
+    expected = np.polynomial.legendre.legval(x, theta)
+    np.testing.assert_allclose(found, expected, atol=1e-11 if x64 else 1e-5)

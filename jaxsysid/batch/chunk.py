@@ -20,6 +20,8 @@ from jaxsysid.methods.method import Method
 SPLIT, WHOLE = PartitionSpec(None, "members"), PartitionSpec()
 # Each core has its own chunk, so splitting an operation among them would only add waits.
 ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Only the new emitters vectorise well across members, and a simulation's loop needs few copies.
+SIDE_BY_SIDE = ONE_CORE | {EMITTERS: True, "xla_cpu_copy_insertion_use_region_analysis": True}
 
 
 class Settings(NamedTuple):
@@ -90,8 +92,4 @@ def _fit_stack(settings: Settings, work: tuple, turns: ArrayLike, mesh: Mesh) ->
     return estimates
 
 
-# Only the new emitters vectorise well across members.
-_PROGRAMS = [
-    compiled(own, static_argnames="mesh")(_fit_stack)
-    for own in (ONE_CORE, ONE_CORE | {EMITTERS: True})
-]
+_PROGRAMS = [compiled(own, static_argnames="mesh")(_fit_stack) for own in (ONE_CORE, SIDE_BY_SIDE)]

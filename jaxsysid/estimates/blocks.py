@@ -59,7 +59,9 @@ class BlockEstimate(Estimate):
         require_finite(u=u, past=past)
         own, beyond = noise and self.modelled, []
         if under_trace():
-            band = _simulate(self._bare, with_past(u, past, self.model.memory), level, own)[0]
+            band = _simulate(self._bare, with_past(u, past, self.model.memory), level, own, len(u))[
+                0
+            ]
         else:
             # Padded on the host, so that inputs of any length share a few programs.
             whole = with_past(np.asarray(u), jax.device_get(past), self.model.memory, np)
@@ -177,7 +179,7 @@ class _Posterior(eqx.Module):
 
 @compiled()
 def _simulate(
-    posterior: _Posterior, u: Array, level: float, noise: bool, known: int | None = None
+    posterior: _Posterior, u: Array, level: float, noise: bool, known: int
 ) -> tuple[Band, Float[Array, "blocks 2"]]:
     """For an input that begins with its past: the band, and the extents of so many samples."""
     model = posterior.model
@@ -191,7 +193,7 @@ def _simulate(
         return jax.lax.cond(noise, lambda: model.noise.measured(band, level), lambda: band)
 
     band = jax.lax.map(segment, jnp.arange(0, samples, length))
-    reached = scales.extents(model, u, None if known is None else jnp.arange(samples) < known)
+    reached = scales.extents(model.block_inputs(u), jnp.arange(samples) < known)
     return Band(*(part.ravel()[:samples] for part in band)), reached
 
 

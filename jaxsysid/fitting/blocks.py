@@ -179,7 +179,7 @@ def _estimate(
         Status.RESULT_NOT_FINITE: ~jnp.isfinite(values).all(),
         Status.STUCK_CHAIN: result.stuck,
     }
-    weights = result.weight
+    weights, inputs = result.weight, fitted.block_inputs(joined.u, fitted.lead(joined.u))
     if not fitted.noise.QUADRATIC:
         weights = fitted.noise.trust(joined.y - fitted.apply(joined.u), Weighting(weights))
     return BlockEstimate(
@@ -191,7 +191,7 @@ def _estimate(
         iterations=result.iterations,
         cut_off=jnp.any(jnp.array([block.cut_off for block in fitted.blocks])),
         linearised=result.linearised,
-        extents=scales.extents(fitted, joined.u, Weighting(weights).trusted),
+        extents=scales.extents(inputs, Weighting(weights).trusted),
         data=(),
         widened=method.tuned,
         method=method.name,

@@ -58,7 +58,7 @@ class Problem(eqx.Module):
     def deviations(self, model: Cascade) -> Signal:
         """In the output's standard units. Their mean square estimates the noise's variance."""
         errors = self.record.y - model.output(self.lead)
-        return model.noise.deviations(errors, self.weigh) / model.units.spread
+        return model.noise.deviations(errors, self.weigh) * (1 / model.units.spread)
 
     def energy(self, model: Cascade, firsts: dict[int, Signal] | None = None) -> Scalar:
         """Minus the log likelihood, up to terms free of the coefficients."""

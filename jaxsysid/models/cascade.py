@@ -116,8 +116,8 @@ class Cascade(System):
     def read(self, u: Input, block: int) -> Signal:
         return u[:, ~self.sources[block]] if u.ndim > 1 else u
 
-    def block_inputs(self, u: Input) -> list[Signal]:
-        found = self._simulated(u)
+    def block_inputs(self, u: Input, lead: Lead | None = None) -> list[Signal]:
+        found = self._simulated(u) if lead is None else self.signals(lead)
         return [found[s] if s in found else self.read(u, i) for i, s in enumerate(self.sources)]
 
     def apply(self, x: Input) -> Signal:

@@ -9,6 +9,8 @@ from jaxsysid._linalg import cholesky, invert_lower
 from jaxsysid.models.block import Mask, Misfit, Signal, Units
 from jaxsysid.residuals import correlation_scores, inflation
 
+PEERS = 61  # a prime, so that few periods share a factor with it
+
 
 def first_responses(
     design: Float[Array, "n time"], ages: np.ndarray, y: Signal, mask: Mask, even: bool
@@ -22,9 +24,6 @@ def first_responses(
     """
     n, count = len(design), mask.sum()
     design = jnp.where(mask, design - jnp.mean(design, axis=1, where=mask, keepdims=True), 0)
-    ordered = jnp.sort(jnp.where(mask, y, jnp.inf))
-    ranks = jnp.searchsorted(ordered, y) / count
-    ranks -= jnp.mean(ranks, where=mask)
     target = Units.of(y, mask, centred=True).standardise(y)
     # The ridge falls mostly on late taps, as the prior's does.
     envelope = jnp.exp(-5 * jnp.asarray(ages, float))
@@ -32,10 +31,23 @@ def first_responses(
     whiten = invert_lower(cholesky(gram + 2 * jnp.trace(gram) / count * jnp.eye(n))) * envelope
     directions = whiten @ (design @ target)[None].T
     if even:
-        changes = whiten @ ((design * jnp.stack([ranks, target])[:, None]) @ design.T) @ whiten.T
+        changes = (
+            whiten
+            @ ((design * jnp.stack([_ranks(y, mask), target])[:, None]) @ design.T)
+            @ whiten.T
+        )
         directions = jnp.hstack([directions, jax.vmap(_dominant_direction)(changes).T])
     guesses = directions.T @ whiten
     return list(guesses / jnp.linalg.norm(guesses, axis=1, keepdims=True))
+
+
+def _ranks(y: Signal, mask: Mask) -> Signal:
+    """Centred, and among a few evenly spread samples, since XLA sorts slowly."""
+    counts, shares = jnp.cumsum(mask), jnp.full(PEERS, 1 / PEERS)
+    places = (np.arange(PEERS) + 0.5) / PEERS * counts[-1]
+    peers = y[((counts < places[:, None]) @ jnp.ones(len(y))).astype(int)]
+    ranks = shares @ (y > peers[:, None])
+    return ranks - jnp.mean(ranks, where=mask)
 
 
 def _dominant_direction(matrix: Float[Array, "n n"]) -> Float[Array, " n"]:

@@ -142,10 +142,9 @@ def conventional(model: Cascade) -> Cascade:
     return model
 
 
-def extents(model: Cascade, u: Input, mask: Mask | None = None) -> Float[Array, "blocks 2"]:
+def extents(inputs: list[Signal], mask: Mask) -> Float[Array, "blocks 2"]:
     """The least and the greatest input of each block, where `mask` holds."""
-    samples = len(u) - model.memory
-    x = jnp.stack([own[-samples:] for own in model.block_inputs(u)])
+    x = jnp.stack([own[-len(mask) :] for own in inputs])
     low, high = x.min(1, initial=jnp.inf, where=mask), x.max(1, initial=-jnp.inf, where=mask)
     return jnp.column_stack([low, high])
 

@@ -1,7 +1,8 @@
 """Static nonlinearities, each a weighted sum of basis functions."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsysid._linalg import solve_positive
-from jaxsysid._tools import choose, replace, rms, traced_once
+from jaxsysid._tools import by_precision, choose, replace, rms, traced_once
 from jaxsysid.models.block import Block, Mask, Misfit, Signal, Units, checked_size
 from jaxsysid.models.priors import Ridge, Smooth
 
@@ -105,13 +106,23 @@ class Legendre(_Global):
         return not self.constant
 
     def evaluate(self, coefficients: Float[Array, " size"], x: Signal) -> Signal:
-        terms = [jnp.ones_like(x), x]
-        for k in range(1, self.size - self.constant):
-            terms.append((2 * k + 1) / (k + 1) * x * terms[k] - k / (k + 1) * terms[k - 1])
-        return sum(coefficients[k] * term for k, term in enumerate(terms[-self.size :]))  # type: ignore[return-value]
+        degree = self.size - self.constant
+        if degree > by_precision(0, 12):
+            return sum(map(jnp.multiply, coefficients, _legendre(x, degree)[-self.size :]))  # type: ignore[return-value]
+        # Horner's rule takes a quarter of the operations, where its cancellations are harmless.
+        terms = _legendre(np.polynomial.Polynomial([0, 1]), degree)[-self.size :]
+        powers = coefficients @ np.array([np.pad(p.coef, (0, degree - p.degree())) for p in terms])
+        return functools.reduce(lambda total, power: total * x + power, powers[::-1])
 
     def __str__(self) -> str:
         return f"Legendre({self.size - self.constant}{'' if self.constant else ', constant=False'})"
+
+
+def _legendre(x: Any, degree: int) -> list:
+    terms = [0 * x + 1, x]
+    for k in range(1, degree):
+        terms.append((2 * k + 1) / (k + 1) * x * terms[k] - k / (k + 1) * terms[k - 1])
+    return terms
 
 
 class Basis(_Global):
