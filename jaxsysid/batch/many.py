@@ -149,10 +149,10 @@ def _reporter(progress: bool | Report, total: int, leads: bool) -> Iterator[Repo
         yield progress
         return
     console = rich.console.Console(stderr=True)
-    shown = progress and (console.is_terminal or console.is_jupyter) and leads
+    if not (progress and (console.is_terminal or console.is_jupyter) and leads):
+        yield lambda done, total: None
+        return
     columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
-    with rich.progress.Progress(
-        *columns, console=console, transient=True, disable=not shown
-    ) as bar:
+    with rich.progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Fitting", total=total)
         yield lambda done, _: bar.update(task, completed=done)

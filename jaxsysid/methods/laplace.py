@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxsysid._linalg import cholesky, invert_lower, padded_cholesky
+from jaxsysid._linalg import cholesky, gram, invert_lower, padded_cholesky
 from jaxsysid._tools import Scalar, replace
 from jaxsysid.methods.hyper import Matrix, Moment
 from jaxsysid.methods.problem import Linearisation
@@ -42,10 +42,10 @@ class Laplace(eqx.Module):
             overlap = padded_cholesky(normals @ normals.T, 0)
             normals = invert_lower(overlap) @ normals
             pin_sizes *= jnp.diag(overlap)
-        free = _project(normals, colourer)
+        free = _project_transposed(normals, colourer)
         sharpen = (line.std / model.noise.std) ** 2
         root, axes = _factorise(sharpen * line.information, free)
-        slope = sharpen * line.gradient @ free - _project(normals, whitened)
+        slope = free @ (sharpen * line.gradient) - _project(normals, whitened)
         return cls(
             line.origin, whitened, colourer, normals, pin_sizes, root, axes, (axes @ slope) @ axes
         )
@@ -84,8 +84,7 @@ class Laplace(eqx.Module):
     @property
     def covariance(self) -> Matrix:
         """Of the whitened coefficients."""
-        axes = self.allowed(self.axes)
-        return axes.T @ axes
+        return gram(_project_transposed(self.normals, self.axes))
 
     @property
     def moment(self) -> Moment:
@@ -105,12 +104,12 @@ class Laplace(eqx.Module):
 
 
 def _factorise(information: Matrix, free: Matrix) -> tuple[Matrix, Matrix]:
-    """The Cholesky factor of `I + free.T @ information @ free`, and its inverse."""
-    root = cholesky(jnp.eye(len(free)) + free.T @ (information @ free))
+    """The Cholesky factor of `I + free @ information @ free.T`, and its inverse."""
+    root = cholesky(jnp.eye(len(free)) + free @ information @ free.T)
     axes = invert_lower(root)
     if root.dtype == jnp.float32:
         # Precise data drown the identity in rounding. In the first factor's axes they no longer do.
-        rows = axes @ free.T
+        rows = axes @ free
         second = cholesky(axes @ axes.T + rows @ information @ rows.T)
         root, axes = root @ second, invert_lower(second) @ axes
     return root, axes
@@ -118,3 +117,8 @@ def _factorise(information: Matrix, free: Matrix) -> tuple[Matrix, Matrix]:
 
 def _project(normals: Float[Array, "pins size"], rows: Rows) -> Rows:
     return rows - (rows @ normals.T) @ normals
+
+
+def _project_transposed(normals: Float[Array, "pins size"], rows: Matrix) -> Matrix:
+    """Built that way round, since XLA's fast product takes no transpose on its left."""
+    return rows.T - normals.T @ (normals @ rows.T)
