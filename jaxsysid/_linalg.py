@@ -15,7 +15,7 @@ import threadpoolctl
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsysid._control import in_turns
-from jaxsysid._tools import epsilon
+from jaxsysid._tools import epsilon, precise
 
 Matrix = Float[Array, "n n"]
 Stack = Float[Array, "*batch n n"]
@@ -45,6 +45,7 @@ def _inverse(function: Callable[[Matrix], Matrix]) -> Callable[[Matrix], Matrix]
     invert = jax.custom_jvp(_in_small_batches(function))
 
     @invert.defjvp
+    @precise
     def _(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Matrix, Matrix]:
         inverse = invert(*primals)
         return inverse, -inverse @ tangents[0] @ inverse
@@ -56,6 +57,7 @@ def _lower_factor(function: Callable[[Matrix], Matrix]) -> Callable[[Matrix], Ma
     factor = jax.custom_jvp(function)
 
     @factor.defjvp
+    @precise
     def _(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Matrix, Matrix]:
         lower = factor(*primals)
         inverse = invert_lower(lower)
