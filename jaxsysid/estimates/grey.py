@@ -133,7 +133,7 @@ class GreyEstimate(Estimate):
         was not fitted, an initial state that was estimated is estimated anew.
         """
         self.require_alike(data)
-        index = self._place(data)
+        index = next((i for i, e in enumerate(self.data) if _same(e, data)), None)
         if index is not None or data.x0 is not None or not any(self.own):
             fitted = self._experiment(index or 0, data.x0)
         else:
@@ -162,8 +162,8 @@ class GreyEstimate(Estimate):
         stacked = self.unknowns, self.scales, self.axes, self.seen
         return spread.parameter_bands(*stacked, checked_level(level), self.own, self.sampled)
 
-    def _place(self, data: Data, preferred: int = 0) -> int | None:
-        matches = [i for i, e in enumerate(self.data) if _same(e, data)]
+    def _place(self, data: Data, preferred: int) -> int | None:
+        matches = [i for i, e in enumerate(self.data) if _agree(e, data)]
         return preferred if preferred in matches else next(iter(matches), None)
 
     def _experiment(self, index: int, x0: State) -> Fitted:
@@ -193,7 +193,11 @@ class GreyEstimate(Estimate):
 
 
 def _same(a: Data, b: Data) -> bool:
-    """Whether they are one record, though either may lack some of its outputs."""
     if a is b or is_traced((a, b)):
         return a is b
+    return np.array_equal(a.u, b.u) and np.array_equal(a.y, b.y, equal_nan=True)
+
+
+def _agree(a: Data, b: Data) -> bool:
+    """Whether they could be one record, of which either lacks some outputs."""
     return np.array_equal(a.u, b.u) and not np.any(np.abs(np.asarray(a.y) - b.y) > 0)
